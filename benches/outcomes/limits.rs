@@ -1,0 +1,111 @@
+//! Rate limits of every kind, which the clients are not told.
+
+use super::load::Load;
+use super::server::{Config, Fault};
+
+pub struct Limit {
+    pub kind: &'static str,
+    pub config: Config,
+    pub load: Load,
+}
+
+pub const KINDS: [&str; 7] = [
+    "token bucket",
+    "token bucket, Retry-After",
+    "fixed window",
+    "cap on concurrency",
+    "bucket shared by 8 clients",
+    "limit rises or falls midway",
+    "drawn at random",
+];
+
+const fn bucket(rate: f64, burst: f64, latency: f64) -> Config {
+    Config::new(Fault::Bucket { rate, burst }, latency)
+}
+
+const fn window(requests: f64, seconds: f64, latency: f64) -> Config {
+    Config::new(Fault::Window { requests, seconds }, latency)
+}
+
+const fn cap(slots: f64, latency: f64) -> Config {
+    Config::new(Fault::Cap(slots), latency)
+}
+
+/// Each server, with the calls and workers that drain against it.
+pub fn limits() -> Vec<Limit> {
+    let buckets = [
+        (bucket(1.0, 5.0, 2.0), 2000, 100),
+        (bucket(10.0, 10.0, 0.5), 2000, 200),
+        (bucket(20.0, 200.0, 0.2), 3000, 150),
+        (bucket(50.0, 50.0, 0.1), 3000, 200),
+        (bucket(100.0, 20.0, 0.05), 5000, 100),
+        (bucket(100.0, 100.0, 1.0), 5000, 200),
+        (bucket(300.0, 300.0, 0.02), 9000, 160),
+        (bucket(1000.0, 1000.0, 0.05), 20_000, 200),
+    ];
+    let windows = [
+        (window(60.0, 60.0, 1.0), 2000, 100),
+        (window(600.0, 60.0, 0.3), 6000, 200),
+        (window(50.0, 1.0, 0.1), 3000, 200),
+        (window(500.0, 10.0, 0.1), 5000, 150),
+        (window(1000.0, 1.0, 0.02), 20_000, 200),
+    ];
+    let caps = [
+        (cap(1.0, 0.1), 2000, 100),
+        (cap(4.0, 2.0), 2000, 100),
+        (cap(16.0, 0.2), 3000, 200),
+        (cap(50.0, 0.1), 9000, 200),
+        (cap(64.0, 5.0), 3000, 150),
+    ];
+    let changing = [buckets[3], buckets[4], windows[2], caps[2]].into_iter().flat_map(
+        |(config, calls, workers)| {
+            [0.25, 3.0]
+                .map(|factor| (Config { change: (20.0, factor), ..config }, calls * 2, workers))
+        },
+    );
+    let hinted =
+        |(config, calls, workers): (Config, usize, usize)| (config.hinted(), calls, workers);
+    let both = |case| [case, hinted(case)];
+
+    let mut limits = Vec::new();
+    let mut add = |kind: usize, clients, cases: Vec<(Config, usize, usize)>| {
+        limits.extend(cases.into_iter().map(|(config, calls, workers)| Limit {
+            kind: KINDS[kind],
+            config,
+            load: Load::Drain { calls, workers, clients },
+        }));
+    };
+    add(0, 1, buckets.into());
+    add(1, 1, buckets.map(hinted).into());
+    add(2, 1, windows.map(both).concat());
+    add(3, 1, caps.map(both).concat());
+    add(4, 8, [1, 3, 4, 6].map(|n| both((buckets[n].0, buckets[n].1.max(4000), 160))).concat());
+    add(5, 1, changing.flat_map(both).collect());
+    limits
+}
+
+/// Servers drawn at random, which had no part in fitting the throttle's numbers. Each batch takes
+/// one to five minutes at best, or has 2,000 calls.
+pub fn unseen() -> Vec<Limit> {
+    let mut rng = fastrand::Rng::with_seed(2027);
+    let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
+    let limit = |n: usize| {
+        let (rate, workers) = (between(1.0, 1000.0), between(100.0, 200.0));
+        let latency = between(0.02, (0.5 * workers / rate).min(5.0));
+        let seconds = [1.0, 10.0, 60.0][n / 8 % 3];
+        let config = match n % 4 {
+            0 => window((rate * seconds).ceil(), seconds, latency),
+            1 => cap((rate * latency).ceil(), latency),
+            _ => bucket(rate, (rate * between(0.2, 10.0)).max(2.0), latency),
+        };
+        let config = Config { hint: n % 8 >= 4, network: between(0.001, 0.02), ..config };
+        let calls = (rate * between(60.0, 300.0)).clamp(2000.0, 60_000.0) as usize;
+        let load = Load::Drain {
+            calls,
+            workers: workers as usize,
+            clients: if n % 4 == 3 { 8 } else { 1 },
+        };
+        Limit { kind: KINDS[6], config, load }
+    };
+    (0..48).map(limit).collect()
+}

@@ -1,0 +1,216 @@
+//! One key's queue. It waits; `pace` and `slots` decide for how long.
+
+use super::pace::{Pace, Refusal, Turns, Wait};
+use super::slots::{Mark, Slots};
+use crate::sync::lock;
+use crate::time::{FOREVER, seconds};
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::Duration;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+/// Gives a ticket, or `None` as soon as it is clear that the deadline will come first.
+pub(crate) type Admission = Pin<Box<dyn Future<Output = Option<Box<Ticket>>> + Send>>;
+/// Tells other processes of a refusal.
+pub(crate) type Report = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The longest that the head of the queue sleeps on one reading of a pace that may change.
+const RECHECK: Duration = Duration::from_millis(250);
+
+/// What each lane of a throttle starts from.
+#[derive(Clone, Default)]
+pub(super) struct Start {
+    pub(super) rate: Option<f64>,
+    pub(super) concurrency: Option<usize>,
+    #[cfg(feature = "redis")]
+    pub(super) store: Option<Arc<super::redis::Store>>,
+}
+
+pub(super) struct Lane {
+    /// Its holder is the head of the queue, and tokio's mutex is fair. Turns that a cancelled head
+    /// has drawn stay here for the next.
+    queue: tokio::sync::Mutex<Turns>,
+    waiting: AtomicUsize,
+    slot_freed: Notify,
+    /// Until when everyone is held back.
+    hold: watch::Sender<Instant>,
+    state: Mutex<State>,
+    /// The zero of the local pace's clock.
+    epoch: Instant,
+    start_rate: Option<f64>,
+    #[cfg(feature = "redis")]
+    shared: Option<super::redis::SharedPace>,
+}
+
+struct State {
+    pace: Pace,
+    slots: Slots,
+    /// Seconds between admissions at best, by the latest reading of the pace.
+    interval: f64,
+}
+
+impl Lane {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    pub(super) fn new(start: &Start, key: &str) -> Self {
+        let epoch = Instant::now();
+        let pace = Pace::new(start.rate, 0.0);
+        Self {
+            queue: tokio::sync::Mutex::default(),
+            waiting: AtomicUsize::new(0),
+            slot_freed: Notify::new(),
+            hold: watch::Sender::new(epoch),
+            state: Mutex::new(State {
+                interval: pace.interval(),
+                pace,
+                slots: Slots::new(start.concurrency),
+            }),
+            epoch,
+            start_rate: start.rate,
+            #[cfg(feature = "redis")]
+            shared: start.store.as_ref().map(|store| store.pace(key, start.rate)),
+        }
+    }
+
+    pub(super) async fn admit(self: Arc<Self>, deadline: Option<Instant>) -> Option<Box<Ticket>> {
+        let ahead = self.waiting.fetch_add(1, Relaxed);
+        let _place = Place(&self.waiting);
+        let queue_time = seconds(ahead as f64 * lock(&self.state).interval).min(FOREVER);
+        let earliest = Instant::now().max(*self.hold.borrow()) + queue_time;
+        if deadline.is_some_and(|deadline| earliest >= deadline) {
+            return None;
+        }
+
+        let mut held_too_long = pin!(async {
+            let Some(deadline) = deadline else { return pending().await };
+            drop(self.hold.subscribe().wait_for(|&hold| hold >= deadline).await);
+        });
+        let mut turn = pin!(self.wait_for_turn(deadline));
+        poll_fn(|cx| match turn.as_mut().poll(cx) {
+            Poll::Pending => held_too_long.as_mut().poll(cx).map(|()| None),
+            ticket => ticket,
+        })
+        .await
+    }
+
+    async fn wait_for_turn(self: &Arc<Self>, deadline: Option<Instant>) -> Option<Box<Ticket>> {
+        let mut turns = self.queue.lock().await;
+        loop {
+            while !lock(&self.state).slots.has_room() {
+                self.slot_freed.notified().await;
+            }
+            let wait = self.read_pace(&mut turns).await;
+            let now = Instant::now();
+            self.hold_for(seconds(wait.hold), now);
+            let remaining = {
+                let mut state = lock(&self.state);
+                state.interval = wait.interval;
+                // This process also keeps to a hold that it could not share.
+                let remaining = seconds(wait.total.max(state.slots.test_delay(self.clock(now))))
+                    .max(*self.hold.borrow() - now);
+                if remaining.is_zero() && state.slots.has_room() {
+                    let (turn, mark) = (turns.take(), state.slots.occupy(self.clock(now)));
+                    return Some(Box::new(Ticket { lane: self.clone(), turn, mark, sent: now }));
+                }
+                remaining.min(FOREVER)
+            };
+            if wait.interval > 0.0 && deadline.is_some_and(|deadline| now + remaining >= deadline) {
+                return None;
+            }
+            let held = *self.hold.borrow() - now;
+            sleep(remaining.min(RECHECK.max(held))).await;
+        }
+    }
+
+    async fn read_pace(&self, turns: &mut Turns) -> Wait {
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &self.shared {
+            if let Some(wait) = shared.wait(turns, self.waiting.load(Relaxed)).await {
+                return wait;
+            }
+            if let Some(rate) = shared.take_own_rate() {
+                lock(&self.state).pace = Pace::new(Some(rate), self.clock(Instant::now()));
+            }
+        }
+        let (pace, now) = (&mut lock(&self.state).pace, self.clock(Instant::now()));
+        if !pace.is_current(now) {
+            *pace = Pace::new(self.start_rate, now);
+        }
+        pace.wait(turns, 1, now)
+    }
+
+    fn clock(&self, now: Instant) -> f64 {
+        (now - self.epoch).as_secs_f64()
+    }
+
+    fn hold_for(&self, time: Duration, now: Instant) {
+        let until = now + time.min(FOREVER);
+        if !time.is_zero() && until > *self.hold.borrow() {
+            self.hold.send_modify(|hold| *hold = until.max(*hold));
+        }
+    }
+}
+
+/// Counts a caller as waiting until it is admitted, gives up or is dropped.
+struct Place<'a>(&'a AtomicUsize);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Leave for one attempt. It occupies a slot until it is dropped.
+pub(crate) struct Ticket {
+    lane: Arc<Lane>,
+    turn: Turns,
+    mark: Mark,
+    sent: Instant,
+}
+
+impl Ticket {
+    pub(crate) fn accepted(&self, now: Instant) {
+        lock(&self.lane.state).slots.accepted(
+            self.mark,
+            (now - self.sent).as_secs_f64(),
+            self.lane.clock(now),
+        );
+    }
+
+    pub(crate) fn refused(&self, hint: Option<Duration>, now: Instant) -> Option<Report> {
+        let (lane, clock) = (&self.lane, self.lane.clock(now));
+        let hint = hint.unwrap_or_default().min(FOREVER);
+        let mut state = lock(&lane.state);
+        let refusal = Refusal {
+            turn: self.turn,
+            hint: hint.as_secs_f64(),
+            latency: (now - self.sent).as_secs_f64(),
+            too_fast: !state.slots.refused(self.mark, hint.as_secs_f64(), clock),
+        };
+        state.pace.refused(refusal, clock);
+        drop(state);
+        lane.hold_for(hint, now);
+
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &lane.shared {
+            shared.refused(refusal);
+            let lane = lane.clone();
+            return Some(Box::pin(async move {
+                if let Some(shared) = &lane.shared {
+                    shared.flush().await;
+                }
+            }));
+        }
+        None
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.lane.state).slots.vacate();
+        self.lane.slot_freed.notify_one();
+    }
+}

@@ -1,0 +1,123 @@
+//! One timer for a whole stack of layers.
+//!
+//! Arming a tokio timer takes a lock that every thread of the runtime shares, and is the dearest
+//! part of a successful call. So while a budget polls its inner future it acts as *host*: an
+//! [`Alarm`] polled with the same waker leaves its time with the host, which arms one timer for the
+//! earliest. The host's own deadline never depends on a guest, and a guest that is polled anywhere
+//! else (another task, a `FuturesUnordered`) has another waker and arms its own.
+
+use pin_project_lite::pin_project;
+use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll, RawWakerVTable, ready};
+use tokio::task::coop;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+thread_local! {
+    static HOST: Cell<Option<Host>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy)]
+struct Host {
+    waker: WakerId,
+    /// A time that is known to have passed. It spares the guests a read of the clock.
+    passed: Option<Instant>,
+    wake_at: Instant,
+}
+
+/// Compared, never dereferenced.
+type WakerId = (*const (), *const RawWakerVTable);
+
+#[inline]
+fn waker_id(cx: &Context<'_>) -> WakerId {
+    (cx.waker().data(), cx.waker().vtable())
+}
+
+/// Puts the outer host back, also when the inner future panics.
+struct Restore(Option<Host>);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        HOST.set(self.0);
+    }
+}
+
+pin_project! {
+    /// A timer that is armed only when it has to be.
+    #[derive(Debug, Default)]
+    pub(crate) struct Alarm {
+        #[pin]
+        sleep: Option<Sleep>,
+        // Kept between polls. A guest may ask again about a time that has passed, and arming the
+        // timer for it would wake the task at once, every time.
+        passed: Option<Instant>,
+    }
+}
+
+impl Alarm {
+    /// Ready once `at` has passed.
+    #[inline]
+    pub(crate) fn poll_until(self: Pin<&mut Self>, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
+        match HOST.get() {
+            Some(host) if host.waker == waker_id(cx) => {
+                if host.passed >= Some(at) {
+                    return Poll::Ready(());
+                }
+                let wake_at = host.wake_at.min(at);
+                HOST.set(Some(Host { wake_at, ..host }));
+                Poll::Pending
+            }
+            _ => self.poll_own_timer(cx, at),
+        }
+    }
+
+    fn poll_own_timer(self: Pin<&mut Self>, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
+        let mut slot = self.project().sleep;
+        if slot.is_none() {
+            slot.set(Some(sleep_until(at)));
+        }
+        let mut sleep = slot.as_pin_mut().expect("set above");
+        if sleep.deadline() != at {
+            sleep.as_mut().reset(at);
+        }
+        match sleep.poll(cx) {
+            // An inner future that always uses up the task's budget would starve the timer.
+            Poll::Pending if !coop::has_budget_remaining() && Instant::now() >= at => {
+                Poll::Ready(())
+            }
+            poll => poll,
+        }
+    }
+
+    /// Polls `inner` as the host of its alarms. Gives `None` once `deadline` has passed.
+    ///
+    /// `inner` is always polled once more after that, so its own account of the timeout wins.
+    #[inline]
+    pub(crate) fn poll_host<T>(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        deadline: Instant,
+        mut inner: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Option<T>> {
+        loop {
+            let passed = self.passed;
+            let outer = Restore(HOST.replace(Some(Host {
+                waker: waker_id(cx),
+                passed,
+                wake_at: deadline,
+            })));
+            if let Poll::Ready(output) = inner(cx) {
+                return Poll::Ready(Some(output));
+            }
+            let wake_at = HOST.get().map_or(deadline, |host| host.wake_at);
+            drop(outer);
+
+            if passed >= Some(deadline) {
+                return Poll::Ready(None);
+            }
+            ready!(self.as_mut().poll_until(cx, wake_at));
+            *self.as_mut().project().passed = Some(wake_at.max(Instant::now()));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The call's own handle on its request body.
+
+use super::recording::Recording;
+use super::request::ReplayBody;
+use crate::Error;
+use crate::sync::lock;
+use bytes::Bytes;
+use http_body::Body;
+use http_body_util::{BodyExt, Full};
+use std::any::Any;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use tokio::time::Instant;
+use tower::BoxError;
+
+/// Hands a [`ReplayBody`] to each attempt. Dropping it before [`release`](Self::release) fails an
+/// upload that is still going on.
+pub(crate) enum Replay {
+    Whole(Bytes),
+    Stream(Shared),
+}
+
+pub(crate) struct Shared {
+    recording: Arc<Mutex<Recording>>,
+    released: bool,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if !self.released {
+            lock(&self.recording).abandon();
+        }
+    }
+}
+
+impl Replay {
+    pub(crate) const DEFAULT_LIMIT: usize = 16 * 1024 * 1024;
+
+    #[inline]
+    pub(crate) fn new<B>(body: B, limit: usize) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let any: &dyn Any = &body;
+        if body.is_end_stream() {
+            Self::Whole(Bytes::new())
+        } else if let Some(bytes) = any.downcast_ref().and_then(ReplayBody::as_bytes) {
+            Self::Whole(bytes.clone())
+        } else if any.is::<Full<Bytes>>() || any.is::<String>() {
+            // These are one frame that is always ready, and need no shared state.
+            Self::Whole(ready_bytes(body))
+        } else {
+            Self::stream(Recording::new(Box::pin(body.map_err(Into::into)), limit))
+        }
+    }
+
+    /// tonic gives no size for a request, but a unary one is all there at its first poll. Anything
+    /// else is handed on as the stream that it is.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn whole_if_unary(body: tonic::body::Body) -> ReplayBody {
+        let replay = Self::new(body, usize::MAX);
+        let (mut reader, mut cx) = (pin!(replay.next_body()), Context::from_waker(Waker::noop()));
+        if let Poll::Ready(Some(Ok(frame))) = reader.as_mut().poll_frame(&mut cx)
+            && let Ok(message) = frame.into_data()
+            && let Poll::Ready(None) = reader.poll_frame(&mut cx)
+        {
+            return message.into();
+        }
+        replay.into_body()
+    }
+
+    fn stream(recording: Recording) -> Self {
+        Self::Stream(Shared { recording: Arc::new(Mutex::new(recording)), released: false })
+    }
+
+    #[inline]
+    fn with<T>(&self, f: impl FnOnce(&mut Recording) -> T) -> Option<T> {
+        match self {
+            Self::Whole(_) => None,
+            Self::Stream(shared) => Some(f(&mut lock(&shared.recording))),
+        }
+    }
+
+    /// The body for the next attempt. An earlier attempt that still holds one gets an error.
+    #[inline]
+    pub(crate) fn next_body(&self) -> ReplayBody {
+        match self {
+            Self::Whole(bytes) => bytes.clone().into(),
+            Self::Stream(shared) => ReplayBody::take_over(shared.recording.clone()),
+        }
+    }
+
+    /// The body for the only attempt. Nothing more is recorded.
+    pub(crate) fn into_body(mut self) -> ReplayBody {
+        let body = self.next_body();
+        self.release();
+        body
+    }
+
+    /// A body that can be sent beside the current one, if all of it has been recorded.
+    pub(crate) fn snapshot(&self) -> Option<ReplayBody> {
+        match self.with(|recording| recording.snapshot()) {
+            None => Some(self.next_body()),
+            Some(copy) => Some(Self::stream(copy?).into_body()),
+        }
+    }
+
+    pub(crate) fn can_replay(&self) -> bool {
+        self.with(|recording| recording.can_replay()).unwrap_or(true)
+    }
+
+    /// The error of the caller's own body, if it failed.
+    pub(crate) fn error(&self) -> Option<Error> {
+        self.with(|recording| recording.error()).flatten()
+    }
+
+    /// When the current attempt last took a frame.
+    pub(crate) fn progress(&self) -> Option<Instant> {
+        self.with(|recording| recording.progress).flatten()
+    }
+
+    /// Lets the current attempt upload on, but not so far that no other could follow.
+    pub(crate) fn pause(&self) {
+        self.with(Recording::pause);
+    }
+
+    /// Stops the current attempt's upload.
+    pub(crate) fn revoke(&self) {
+        self.with(Recording::take_over);
+    }
+
+    /// Frees the recording, and leaves the rest of the body to the current attempt.
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        if let Self::Stream(shared) = self {
+            lock(&shared.recording).release();
+            shared.released = true;
+        }
+    }
+}
+
+/// The bytes of a body that is known to be one frame in memory.
+#[inline]
+pub(crate) fn ready_bytes(body: impl Body<Data = Bytes>) -> Bytes {
+    match pin!(body).poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+        Poll::Ready(None) => Bytes::new(),
+        _ => unreachable!("a body in memory neither waits nor fails"),
+    }
+}

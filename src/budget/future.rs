@@ -1,0 +1,150 @@
+use super::{Deadline, is_upgrade};
+use crate::alarm::Alarm;
+use crate::policy::transport;
+use crate::time::earlier;
+use crate::{Attempts, Error, ErrorKind, ResponseBody, StopReason, observe};
+use http::{Method, Request, Response};
+use pin_project_lite::pin_project;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+use tower::{BoxError, Service};
+
+pin_project! {
+    /// The future of [`TimeoutBudget`](crate::TimeoutBudget).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, B, F> {
+        #[pin]
+        state: State<S, B, F>,
+        #[pin]
+        alarm: Alarm,
+        method: Method,
+        started: Instant,
+        deadline: Option<Deadline>,
+    }
+}
+
+pin_project! {
+    #[project = StateProj]
+    #[project_replace = StateOwned]
+    enum State<S, B, F> {
+        Ready { service: S, request: Request<B>, waited: bool },
+        Called { #[pin] future: F },
+        Done,
+    }
+}
+
+impl<S, B, F> ResponseFuture<S, B, F> {
+    #[inline]
+    pub(super) fn new(
+        service: S,
+        request: Request<B>,
+        started: Instant,
+        deadline: Option<Deadline>,
+    ) -> Self {
+        Self {
+            method: request.method().clone(),
+            state: State::Ready { service, request, waited: false },
+            alarm: Alarm::default(),
+            started,
+            deadline,
+        }
+    }
+}
+
+impl<S, B, F, R> State<S, B, F>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future = F>,
+    F: Future<Output = Result<Response<R>, S::Error>>,
+{
+    /// Stays pending where the deadline has passed, for the alarm to end the call.
+    #[inline]
+    fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        started: Instant,
+        deadline: Option<Deadline>,
+    ) -> Poll<F::Output> {
+        if let StateProj::Ready { service, waited, .. } = self.as_mut().project() {
+            let now = if *waited { Instant::now() } else { started };
+            *waited = true;
+            if deadline.is_some_and(|deadline| now >= deadline.head) {
+                return Poll::Pending;
+            }
+            ready!(service.poll_ready(cx))?;
+            if let StateOwned::Ready { mut service, mut request, .. } =
+                self.as_mut().project_replace(Self::Done)
+            {
+                if let Some(deadline) = deadline {
+                    deadline.stamp(request.extensions_mut());
+                }
+                self.set(Self::Called { future: service.call(request) });
+            }
+        }
+        match self.project() {
+            StateProj::Called { future } => future.poll(cx),
+            _ => panic!("polled after completion"),
+        }
+    }
+}
+
+impl<S, B, F, R> Future for ResponseFuture<S, B, F>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future = F>,
+    F: Future<Output = Result<Response<R>, S::Error>>,
+{
+    type Output = Result<Response<ResponseBody<R>>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if matches!(*this.state, State::Ready { .. }) {
+            // The future may have been made outside the scope that polls it.
+            *this.deadline = Deadline::earliest(*this.deadline, Deadline::current());
+        }
+        let (started, deadline) = (*this.started, *this.deadline);
+        let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, started, deadline);
+        let outcome = match deadline {
+            Some(deadline) => ready!(this.alarm.poll_host(cx, deadline.head, call)),
+            None => Some(ready!(call(cx))),
+        };
+        let sent = matches!(*this.state, State::Called { .. });
+        this.state.set(State::Done);
+
+        let own = |stop| Attempts::single(sent, started.elapsed(), stop);
+        Poll::Ready(match outcome {
+            Some(Ok(response)) => {
+                let mut response = response.map(ResponseBody::new);
+                let status = response.status();
+                let attempts = response.extensions_mut().get_or_insert_with(|| {
+                    own(match status.as_u16() {
+                        ..400 => StopReason::Success,
+                        _ => StopReason::AttemptsUsedUp,
+                    })
+                });
+                let until = deadline.and_then(|deadline| deadline.body);
+                attempts.body_deadline = earlier(attempts.body_deadline, until);
+                let attempts = *attempts;
+                if !is_upgrade(this.method, status) {
+                    response.body_mut().limit(attempts, Duration::MAX);
+                }
+                Ok(response)
+            }
+            Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
+                transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
+            })),
+            None => {
+                observe::budget_exceeded(started.elapsed());
+                Err(Error::new(ErrorKind::DeadlineExceeded)
+                    .with_attempts(own(StopReason::Deadline)))
+            }
+        })
+    }
+}
+
+impl<S, B, F> fmt::Debug for ResponseFuture<S, B, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,51 @@
+use std::{fmt, io};
+
+/// What went wrong in an [`Error`](crate::Error).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call's deadline passed, or a throttle could not have admitted it in time.
+    DeadlineExceeded,
+    /// No response head arrived within the attempt timeout.
+    AttemptTimeout,
+    /// The response body was silent for longer than the idle timeout.
+    IdleTimeout,
+    /// No connection could be made: DNS, TCP or TLS.
+    Connect,
+    /// The inner service failed in any other way.
+    Transport,
+    /// The request's own body failed.
+    RequestBody,
+    /// The response body was cut short or failed.
+    ResponseBody,
+    /// A cut download could not go on, because the resource has changed.
+    ResourceChanged,
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DeadlineExceeded => "deadline exceeded",
+            Self::AttemptTimeout => "attempt timed out",
+            Self::IdleTimeout => "response body stalled",
+            Self::Connect => "could not connect",
+            Self::Transport => "request failed",
+            Self::RequestBody => "request body failed",
+            Self::ResponseBody => "response body failed",
+            Self::ResourceChanged => "resource changed during the download",
+        })
+    }
+}
+
+/// Words of our own for an inner error, whose text is not safe to repeat.
+pub(super) fn describe(kind: io::ErrorKind) -> Option<&'static str> {
+    use io::ErrorKind::*;
+    Some(match kind {
+        ConnectionRefused => "connection refused",
+        ConnectionReset | ConnectionAborted => "connection reset",
+        BrokenPipe | UnexpectedEof => "connection closed",
+        HostUnreachable | NetworkUnreachable => "host unreachable",
+        TimedOut => "timed out",
+        _ => return None,
+    })
+}

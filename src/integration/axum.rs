@@ -1,0 +1,130 @@
+//! A server's promise to answer in time.
+
+use crate::alarm::Alarm;
+use crate::budget::{Budget, Covers};
+use crate::policy::grpc;
+use crate::{Deadline, observe};
+use axum_core::extract::FromRequestParts;
+use axum_core::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{Request, StatusCode};
+use pin_project_lite::pin_project;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+use tower::{Layer, Service};
+
+/// Gives each request to an axum `Router` a [`Deadline`], and answers 504 if the handler misses it.
+///
+/// The handler can extract the deadline, and the calls that it makes in its own task inherit it. A
+/// caller's `grpc-timeout` header shortens it, and never lengthens it.
+#[derive(Clone, Copy, Debug)]
+pub struct DeadlineLayer {
+    budget: Budget,
+}
+
+impl DeadlineLayer {
+    /// Allows each request `limit` until its response head.
+    pub const fn new(limit: Duration) -> Self {
+        Self { budget: Budget::new(limit) }
+    }
+
+    /// Holds the handler's outgoing calls to the deadline only until their response heads, so that
+    /// it can pass on a stream that outlives it.
+    #[must_use]
+    pub const fn until_head(mut self) -> Self {
+        self.budget.covers = Covers::Head;
+        self
+    }
+}
+
+impl<S> Layer<S> for DeadlineLayer {
+    type Service = DeadlineService<S>;
+
+    fn layer(&self, inner: S) -> DeadlineService<S> {
+        DeadlineService { inner, budget: self.budget }
+    }
+}
+
+/// The service of [`DeadlineLayer`].
+#[derive(Clone, Debug)]
+pub struct DeadlineService<S> {
+    inner: S,
+    budget: Budget,
+}
+
+impl<S, B> Service<Request<B>> for DeadlineService<S>
+where
+    S: Service<Request<B>, Response: IntoResponse>,
+{
+    type Response = Response;
+    type Error = S::Error;
+    type Future = DeadlineFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let started = Instant::now();
+        let asked = grpc::parse_timeout(request.headers()).unwrap_or(Duration::MAX);
+        let own = Budget { limit: self.budget.limit.min(asked), ..self.budget }.starting(started);
+        let deadline = Deadline::earliest(own, Deadline::inherited(request.extensions()));
+        let deadline = deadline.unwrap_or_else(|| Deadline::after(Duration::MAX));
+        deadline.stamp(request.extensions_mut());
+        let content_type = request.headers().get(CONTENT_TYPE);
+        let grpc =
+            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        let inner = (deadline.head > started).then(|| deadline.enter(|| self.inner.call(request)));
+        DeadlineFuture { inner, alarm: Alarm::default(), started, deadline, grpc }
+    }
+}
+
+pin_project! {
+    /// The future of [`DeadlineService`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless polled"]
+    pub struct DeadlineFuture<F> {
+        // `None` if the time was up on arrival.
+        #[pin]
+        inner: Option<F>,
+        #[pin]
+        alarm: Alarm,
+        started: Instant,
+        deadline: Deadline,
+        grpc: bool,
+    }
+}
+
+impl<F: Future<Output = Result<R, E>>, R: IntoResponse, E> Future for DeadlineFuture<F> {
+    type Output = Result<Response, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(mut inner) = this.inner.as_mut().as_pin_mut() {
+            let deadline = *this.deadline;
+            let handler = |cx: &mut Context<'_>| deadline.enter(|| inner.as_mut().poll(cx));
+            if let Some(result) = ready!(this.alarm.poll_host(cx, deadline.head, handler)) {
+                return Poll::Ready(result.map(R::into_response));
+            }
+        }
+        this.inner.set(None);
+        observe::budget_exceeded(this.started.elapsed());
+        Poll::Ready(Ok(match this.grpc {
+            // A gRPC client would read a 504 as `UNAVAILABLE`.
+            true => [("content-type", "application/grpc"), ("grpc-status", "4")].into_response(),
+            false => StatusCode::GATEWAY_TIMEOUT.into_response(),
+        }))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Deadline {
+    type Rejection = (StatusCode, &'static str);
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        let missing = "this route extracts a Deadline, but has no DeadlineLayer";
+        Self::inherited(&parts.extensions).ok_or((StatusCode::INTERNAL_SERVER_ERROR, missing))
+    }
+}

@@ -1,0 +1,113 @@
+//! A hyper client on which a dead connection ends.
+
+use crate::ReplayBody;
+use http::Uri;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::{ClientConfig, RootCertStore};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+use tower::{BoxError, Service};
+
+/// Under every preset's attempt timeout, so that a connection that hangs counts as never sent.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const PROBE_AFTER: Duration = Duration::from_secs(15);
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+const PROBES: u32 = 3;
+/// gRPC servers hang up on clients that ping more often than every five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(300);
+
+/// The client of [`hyper_client`].
+pub type HyperClient = Client<Connector, ReplayBody>;
+
+/// A client for HTTP and HTTPS that trusts the system's root certificates.
+///
+/// Connecting takes at most 4 s. TCP keep-alive probes end a connection whose peer has vanished
+/// after about 30 s. Use a [`Connector`] to change the roots or the timeout.
+pub fn hyper_client() -> HyperClient {
+    Connector::default().client()
+}
+
+/// Makes the connections of a [`HyperClient`].
+#[derive(Clone)]
+#[must_use]
+pub struct Connector {
+    https: HttpsConnector<HttpConnector>,
+    timeout: Duration,
+}
+
+impl Connector {
+    /// A connector with your own TLS settings. It offers HTTP/1.1 and HTTP/2 in place of the
+    /// configuration's own protocols.
+    pub fn new(mut tls: ClientConfig) -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(PROBE_AFTER));
+        tcp.set_keepalive_interval(Some(PROBE_INTERVAL));
+        tcp.set_keepalive_retries(Some(PROBES));
+        tls.alpn_protocols.clear();
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        Self { https: https.enable_all_versions().wrap_connector(tcp), timeout: CONNECT_TIMEOUT }
+    }
+
+    /// The limit on DNS, TCP and the TLS handshake together. Default: 4 s.
+    ///
+    /// # Panics
+    /// If `timeout` is zero.
+    #[track_caller]
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        assert!(!timeout.is_zero(), "connect_timeout must not be zero; Duration::MAX is no limit");
+        Self { timeout, ..self }
+    }
+
+    /// A client over this connector.
+    pub fn client(self) -> HyperClient {
+        Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .build(self)
+    }
+}
+
+impl Default for Connector {
+    /// Trusts the system's root certificates. With none, HTTP works and every HTTPS server is
+    /// rejected.
+    fn default() -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let tls = ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .expect("aws-lc supports the default versions");
+        Self::new(tls.with_root_certificates(roots).with_no_client_auth())
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = <HttpsConnector<HttpConnector> as Service<Uri>>::Response;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.https.poll_ready(cx)
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connecting = tokio::time::timeout(self.timeout, self.https.call(uri));
+        Box::pin(async { connecting.await.map_err(io::Error::from)? })
+    }
+}
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,26 @@
+#![cfg_attr(
+    all(feature = "hyper", feature = "async-openai", feature = "tonic", feature = "axum"),
+    doc = include_str!("../../docs/integrations.md")
+)]
+//!
+//! Each adapter is behind the Cargo feature of its crate's name.
+
+#[cfg(feature = "axum")]
+mod axum;
+#[cfg(feature = "hyper")]
+mod hyper;
+#[cfg(feature = "async-openai")]
+mod openai;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+#[cfg(feature = "tonic")]
+mod tonic;
+
+#[cfg(feature = "axum")]
+pub use self::axum::{DeadlineFuture, DeadlineLayer, DeadlineService};
+#[cfg(feature = "hyper")]
+pub use self::hyper::{Connector, HyperClient, hyper_client};
+#[cfg(feature = "async-openai")]
+pub use self::openai::OpenAi;
+#[cfg(feature = "tonic")]
+pub use self::tonic::{Grpc, GrpcChannel, GrpcFuture};

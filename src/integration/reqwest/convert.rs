@@ -1,0 +1,64 @@
+//! The caller's side: reqwest's request in, its response and error out.
+
+use crate::body::{Replay, ready_bytes};
+use crate::{Error, ReplayBody};
+use bytes::Bytes;
+use http::{Extensions, Request, Response};
+use http_body::Body;
+use http_body_util::BodyExt;
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use tower::BoxError;
+
+pub(super) fn to_http(
+    request: reqwest::Request,
+    extensions: &Extensions,
+) -> reqwest_middleware::Result<Request<ReplayBody>> {
+    let mut request = Request::try_from(request).map_err(reqwest::Error::without_url)?;
+    if !extensions.is_empty() {
+        request.extensions_mut().extend(extensions.clone());
+    }
+    Ok(request.map(|body| match body.as_bytes() {
+        Some(_) => ready_bytes(body).into(),
+        None => Replay::new(body, 0).into_body(),
+    }))
+}
+
+pub(super) fn to_reqwest<B>(response: Response<B>) -> reqwest::Response
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+{
+    response.map(|body| reqwest::Body::wrap(body.map_err(|error| as_timeout(error.into())))).into()
+}
+
+pub(super) fn to_middleware_error(error: impl Into<BoxError>) -> reqwest_middleware::Error {
+    let error = match error.into().downcast::<Error>() {
+        Ok(ours) if !ours.is_timeout() => return reqwest_middleware::Error::middleware(*ours),
+        Ok(timeout) => timeout,
+        // A hedge passes on the errors of the chain beneath it.
+        Err(other) => match other.downcast::<reqwest::Error>() {
+            Ok(error) => return (*error).into(),
+            Err(other) => {
+                let wrap = |other| reqwest_middleware::Error::middleware(io::Error::other(other));
+                return other.downcast().map_or_else(wrap, |error| *error);
+            }
+        },
+    };
+    // Only a `reqwest::Error` answers `is_timeout()`, and only a failing body can make one.
+    let failing = http_body_util::Empty::<Bytes>::new()
+        .map_err(|never| match never {})
+        .with_trailers(std::future::ready(Some(Err(as_timeout(error)))));
+    match pin!(reqwest::Body::wrap(failing)).poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(Err(error))) => error.into(),
+        _ => unreachable!("that body fails at once"),
+    }
+}
+
+/// Puts a timeout of ours inside the one kind of error that reqwest takes for a timeout.
+fn as_timeout(error: BoxError) -> BoxError {
+    match error.downcast_ref().is_some_and(Error::is_timeout) {
+        true => io::Error::new(io::ErrorKind::TimedOut, error).into(),
+        false => error,
+    }
+}

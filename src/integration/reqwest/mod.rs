@@ -1,0 +1,42 @@
+//! The layers as `reqwest_middleware::Middleware`.
+
+mod convert;
+mod transport;
+
+use crate::{HedgeLayer, Preset, ReplayBody, RetryLayer, TimeoutBudgetLayer};
+use http::Extensions;
+use reqwest::{Request, Response};
+use reqwest_middleware::{Middleware, Next, Result};
+use std::future::poll_fn;
+use std::sync::Mutex;
+use tower::{Layer, Service};
+use transport::{Exchange, Transport};
+
+/// A blanket impl would take any layer, and build a limiter anew for each call. These keep their
+/// state in the layer.
+macro_rules! middleware {
+    ($($layer:ty),*) => {$(
+        #[async_trait::async_trait]
+        impl Middleware for $layer {
+            async fn handle(
+                &self,
+                request: Request,
+                extensions: &mut Extensions,
+                next: Next<'_>,
+            ) -> Result<Response> {
+                let (url, timeout) = (request.url().clone(), request.timeout().copied());
+                let request = convert::to_http(request, extensions)?;
+                let uri = request.uri().clone();
+                let exchange = Exchange { next, url, uri, timeout, extensions: Mutex::new(extensions) };
+                let mut service = self.layer(Transport(&exchange));
+                poll_fn(|cx| Service::<http::Request<ReplayBody>>::poll_ready(&mut service, cx))
+                    .await
+                    .map_err(convert::to_middleware_error)?;
+                let response = service.call(request).await.map_err(convert::to_middleware_error)?;
+                Ok(convert::to_reqwest(response))
+            }
+        }
+    )*};
+}
+
+middleware!(Preset, RetryLayer, TimeoutBudgetLayer, HedgeLayer);

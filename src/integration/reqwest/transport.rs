@@ -1,0 +1,88 @@
+//! The rest of a middleware chain, as the inner service of a layer.
+
+use crate::policy::classify::Redirected;
+use crate::sync::lock;
+use crate::{Deadline, Error, Overrides, ReplayBody};
+use http::{Extensions, Request, Response, Uri};
+use reqwest::{Body, ResponseBuilderExt, Url};
+use reqwest_middleware::Next;
+use std::mem;
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use tower::{BoxError, Service};
+
+/// What the attempts of one call share.
+pub(super) struct Exchange<'a> {
+    pub(super) next: Next<'a>,
+    pub(super) url: Url,
+    /// `url` as the layer was given it. While that is unchanged, it need not be parsed again.
+    pub(super) uri: Uri,
+    pub(super) timeout: Option<Duration>,
+    pub(super) extensions: Mutex<&'a mut Extensions>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Transport<'e, 'a>(pub(super) &'e Exchange<'a>);
+
+impl<'e> Service<Request<ReplayBody>> for Transport<'e, '_> {
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send + 'e>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReplayBody>) -> Self::Future {
+        Box::pin(self.0.send(request))
+    }
+}
+
+impl Exchange<'_> {
+    async fn send(&self, request: Request<ReplayBody>) -> Result<Response<Body>, BoxError> {
+        let (mut head, body) = request.into_parts();
+        let edited =
+            (head.uri != self.uri).then(|| Url::parse(&head.uri.to_string())).transpose()?;
+        let url = edited.as_ref().unwrap_or(&self.url);
+        let mut request = reqwest::Request::new(head.method, url.clone());
+        (*request.headers_mut(), *request.version_mut()) = (head.headers, head.version);
+        *request.timeout_mut() = self.timeout;
+        // reqwest follows a 307 only with a body that it holds in memory itself.
+        *request.body_mut() = Some(match body.as_bytes() {
+            Some(bytes) => bytes.clone().into(),
+            None => Body::wrap(body),
+        });
+
+        let result = self.next.clone().run(request, &mut head.extensions).await;
+        // Middleware further out sees what middleware further in has added, but not our own state.
+        head.extensions.remove::<Deadline>();
+        head.extensions.remove::<Overrides>();
+        if !head.extensions.is_empty() {
+            lock(&self.extensions).extend(head.extensions);
+        }
+
+        let mut response = result.map_err(from_middleware_error)?;
+        let mut extensions = Response::builder().url(response.url().clone());
+        // reqwest drops the fragment, which is never sent.
+        if url.as_str().split('#').next() != response.url().as_str().split('#').next() {
+            extensions = extensions.extension(Redirected);
+        }
+        response
+            .extensions_mut()
+            .extend(extensions.extensions_mut().map(mem::take).unwrap_or_default());
+        Ok(response.into())
+    }
+}
+
+fn from_middleware_error(error: reqwest_middleware::Error) -> BoxError {
+    // The error of one of our layers further in is passed on, not wrapped again.
+    if let Some(ours) = Error::find(&error) {
+        return ours.clone().into();
+    }
+    match error {
+        reqwest_middleware::Error::Reqwest(error) => error.without_url().into(),
+        reqwest_middleware::Error::Middleware(_) => error.into(),
+    }
+}

@@ -1,0 +1,112 @@
+//! A channel for tonic's generated clients.
+
+use crate::body::Replay;
+use crate::error::chain;
+use crate::policy::grpc::{self, GrpcCall};
+use crate::{Deadline, Error, ErrorKind, ReplayBody};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use http_body_util::BodyExt;
+use pin_project_lite::pin_project;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use tonic::{Code, Status};
+use tower::{BoxError, Layer, Service};
+
+/// A tonic `Channel` under a preset or a stack of layers, with gRPC's rules for what is transient.
+///
+/// Give it to a generated client's `new` or `with_interceptor`. Under a preset, its type is
+/// `Grpc<Backstop<GrpcChannel<Channel>>>`.
+#[derive(Clone, Debug)]
+pub struct Grpc<S> {
+    inner: S,
+}
+
+impl<S> Grpc<S> {
+    /// Puts `layers` over `channel`.
+    pub fn new<C>(layers: impl Layer<GrpcChannel<C>, Service = S>, channel: C) -> Self {
+        Self { inner: layers.layer(GrpcChannel { channel }) }
+    }
+}
+
+impl<S, R> Service<Request<tonic::body::Body>> for Grpc<S>
+where
+    S: Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>>,
+    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<tonic::body::Body>;
+    type Error = Status;
+    type Future = GrpcFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        self.inner.poll_ready(cx).map_err(to_status)
+    }
+
+    fn call(&mut self, mut request: Request<tonic::body::Body>) -> Self::Future {
+        if let Some(timeout) = grpc::parse_timeout(request.headers()) {
+            Deadline::after(timeout).stamp(request.extensions_mut());
+        }
+        request.extensions_mut().insert(GrpcCall);
+        GrpcFuture { inner: self.inner.call(request.map(Replay::whole_if_unary)) }
+    }
+}
+
+pin_project! {
+    /// The future of [`Grpc`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless polled"]
+    pub struct GrpcFuture<F> {
+        #[pin]
+        inner: F,
+    }
+}
+
+impl<F, R, E> Future for GrpcFuture<F>
+where
+    F: Future<Output = Result<Response<R>, E>>,
+    E: Into<BoxError>,
+    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Output = Result<Response<tonic::body::Body>, Status>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let response = ready!(self.project().inner.poll(cx)).map_err(to_status)?;
+        Poll::Ready(Ok(response.map(|body| tonic::body::Body::new(body.map_err(to_status)))))
+    }
+}
+
+fn to_status(error: impl Into<BoxError>) -> Status {
+    let error = error.into();
+    let Some(ours) = Error::find(&*error) else { return Status::from_error(error) };
+    let code = match (ours.kind(), chain(ours).find_map(|error| error.downcast_ref::<Status>())) {
+        _ if ours.is_timeout() => Code::DeadlineExceeded,
+        (_, Some(status)) => status.code(),
+        (ErrorKind::RequestBody, None) => Code::Internal,
+        _ => Code::Unavailable,
+    };
+    let mut status = Status::new(code, ours.to_string());
+    status.set_source(Arc::new(ours.clone()));
+    status
+}
+
+/// The channel beneath the layers of a [`Grpc`], which takes their request body.
+#[derive(Clone, Debug)]
+pub struct GrpcChannel<C> {
+    channel: C,
+}
+
+impl<C: Service<Request<tonic::body::Body>>> Service<Request<ReplayBody>> for GrpcChannel<C> {
+    type Response = C::Response;
+    type Error = C::Error;
+    type Future = C::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), C::Error>> {
+        self.channel.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReplayBody>) -> C::Future {
+        self.channel.call(request.map(tonic::body::Body::new))
+    }
+}

@@ -1,0 +1,42 @@
+//! The routes of model APIs.
+
+use super::Data;
+use crate::Repeat::{Read, Unsafe};
+
+pub(super) const ROUTES: Data = &[
+    (
+        Read,
+        &[
+            // OpenAI, Azure OpenAI, and servers that follow them. The first covers chat too.
+            "POST /completions|embeddings|moderations|rerank|tokenize|detokenize",
+            "POST /audio/speech|transcriptions|translations",
+            "POST /images/generations|edits|variations",
+            "POST /responses/input_tokens",
+            // llama.cpp's own.
+            "POST /completion|embedding|infill|reranking|apply-template",
+            // Anthropic.
+            "POST /v1/messages|complete",
+            "POST /v1/messages/count_tokens",
+            // Gemini.
+            "POST /models/*:generateContent|*:streamGenerateContent|*:countTokens",
+            "POST /models/*:embedContent|*:batchEmbedContents",
+            // Ollama.
+            "POST /api/generate|chat|embed|embeddings|show",
+        ],
+    ),
+    (
+        Unsafe,
+        &[
+            "POST /files|batches|uploads|videos|vector_stores|file_batches|cachedContents|tunedModels",
+            "POST /uploads/*/parts|complete",
+            "POST /fine_tuning/jobs",
+            "POST /assistants|threads|runs|conversations",
+            "POST /threads/*/messages",
+            "POST /conversations/*/items",
+            // By its body, a response may join a conversation or start a background job.
+            "POST /responses",
+            "POST /models/*:batchGenerateContent|*:asyncBatchEmbedContent|*:predictLongRunning",
+            "POST /api/create|copy|pull|push",
+        ],
+    ),
+];

@@ -1,0 +1,26 @@
+//! Arithmetic on limits, where `None` means "never".
+
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// Anything longer is no limit. It keeps every sum far from overflow.
+pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
+/// When a limit that starts at `now` runs out.
+#[inline]
+pub(crate) fn expiry(now: Instant, limit: Duration) -> Option<Instant> {
+    (limit < FOREVER).then(|| now + limit)
+}
+
+#[inline]
+pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}
+
+/// Seconds as a duration, saturating. Negative and NaN give zero.
+pub(crate) fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+}

@@ -1,0 +1,11 @@
+//! Tests against real servers, which `tests/real/run` installs.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod chroma;
+mod large;
+mod nginx;
+mod process;
+mod proxy;
+mod shared_throttle;

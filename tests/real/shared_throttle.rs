@@ -1,0 +1,135 @@
+use crate::process::{Nginx, Process, free_port, scratch};
+use crate::support::net::client;
+use crate::support::*;
+use futures_util::future::join_all;
+use redis::Commands;
+use std::env;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, timeout};
+use tower_backstop::{StopReason, Throttle, preset};
+
+const WORKERS: usize = 32;
+const CALLS_EACH: usize = 100;
+const RATE: u32 = 200;
+
+async fn redis(port: u16) -> Process {
+    let arguments = format!("--bind 127.0.0.1 --port {port} --save ");
+    Process::spawn(&scratch("redis"), "bin/redis-server", &arguments).listening(port).await
+}
+
+fn redis_client(port: u16) -> redis::Client {
+    redis::Client::open(("127.0.0.1", port)).unwrap()
+}
+
+/// One worker process's part of the batch.
+async fn work(url: &str, redis_port: u16) {
+    let throttle = Throttle::new().redis(redis_client(redis_port), "test");
+    let client =
+        preset::batch().throttle(throttle).key_by(|_| "secret".into()).service(client(false));
+    for _ in 0..CALLS_EACH {
+        assert_eq!(
+            tally(&client.request(request(&format!("GET {url}"))).await).1,
+            StopReason::Success
+        );
+    }
+}
+
+/// Runs the batch in copies of the test `name`, beside `meanwhile`, and gives the refusals a call.
+async fn batch(name: &str, redis_port: u16, meanwhile: impl Future<Output = ()>) -> f64 {
+    let nginx =
+        Nginx::start("batch", RATE, "", "location / { limit_req zone=limit burst=20 nodelay; }")
+            .await;
+    let worker = |_| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--ignored", "--exact", &format!("shared_throttle::{name}")]);
+        command
+            .env("BACKSTOP_WORKER", format!("{} {redis_port}", nginx.url("/ok")))
+            .kill_on_drop(true)
+            .output()
+    };
+    let start = Instant::now();
+    let (outputs, ()) =
+        tokio::join!(timeout(secs(180), join_all((0..WORKERS).map(worker))), meanwhile);
+    for output in outputs.unwrap().into_iter().map(Result::unwrap) {
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    }
+    let calls = WORKERS * CALLS_EACH;
+    assert_eq!(nginx.answered("200").await, calls);
+    let refusals = nginx.answered("429").await as f64 / calls as f64;
+    println!(
+        "{refusals:.3} refusals a call, {:.1?} for {calls} calls at {RATE} a second",
+        start.elapsed()
+    );
+    refusals
+}
+
+/// Does a worker's part, if this process is one.
+async fn is_worker() -> bool {
+    let Ok(job) = env::var("BACKSTOP_WORKER") else { return false };
+    let (url, port) = job.split_once(' ').unwrap();
+    work(url, port.parse().unwrap()).await;
+    true
+}
+
+fn keys(port: u16) -> Vec<String> {
+    redis_client(port).keys("*").unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and nginx"]
+async fn processes_share_one_pace() {
+    if is_worker().await {
+        return;
+    }
+    let port = free_port();
+    let _redis = redis(port).await;
+    assert!(batch("processes_share_one_pace", port, async {}).await <= 0.1);
+    let [key] = &keys(port)[..] else { panic!("one key") };
+    assert!(key.starts_with("backstop:v1:test:") && !key.contains("secret"));
+    assert!((1..=400).contains(&redis_client(port).ttl::<_, i64>(key).unwrap()));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and nginx"]
+async fn no_call_is_lost_while_redis_is_down_and_processes_rejoin() {
+    if is_worker().await {
+        return;
+    }
+    let port = free_port();
+    let mut server = Some(redis(port).await);
+    let restart = async {
+        sleep(secs(4)).await;
+        server = None;
+        sleep(secs(6)).await;
+        server = Some(redis(port).await);
+    };
+    batch("no_call_is_lost_while_redis_is_down_and_processes_rejoin", port, restart).await;
+    assert_eq!(keys(port).len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_hold_is_shared_and_a_corrupt_value_is_replaced() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let mock = Mock::new([status(429).hint("2"), status(200)]);
+    let process = || {
+        preset::batch()
+            .throttle(Throttle::new().redis(redis_client(port), "test"))
+            .service(mock.clone())
+    };
+    timeout(secs(1), process().request(get())).await.unwrap_err();
+    process().request(get()).await.unwrap();
+    assert!(mock.times()[1] >= 2000, "{:?}", mock.times());
+
+    let key = &keys(port)[0];
+    let value: String = redis_client(port).get(key).unwrap();
+    let mut far_future: serde_json::Value = serde_json::from_str(&value).unwrap();
+    far_future["resume_at"] = 1e300.into();
+    far_future["due"] = (-1e300).into();
+    for corrupt in ["not json".into(), far_future.to_string()] {
+        redis_client(port).set::<_, _, ()>(key, &corrupt).unwrap();
+        timeout(secs(20), process().request(get())).await.unwrap().unwrap();
+        assert_ne!(redis_client(port).get::<_, String>(key).unwrap(), corrupt);
+    }
+}
