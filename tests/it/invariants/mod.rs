@@ -1,0 +1,262 @@
+//! Random stacks, requests, faults and cancellations, held to what must always be true.
+//!
+//! `CASES` sets how many seeds run, and `SEED` the first.
+
+mod server;
+
+use crate::support::*;
+use bytes::Bytes;
+use fastrand::Rng;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use server::{Chaos, REPLY, UPLOAD, Visit};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tower::limit::ConcurrencyLimit;
+use tower::util::BoxCloneService;
+use tower::{BoxError, Layer, Service, ServiceExt};
+use tower_backstop::*;
+
+type Body = UnsyncBoxBody<Bytes, BoxError>;
+type Client<B> = BoxCloneService<Request<B>, Response<Body>, BoxError>;
+
+const DAY: Duration = secs(86_400);
+
+fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).unwrap()
+}
+
+/// `bytes` in random frames with random gaps. One body in `faulty` is cut or stalls.
+fn cut_up(rng: &mut Rng, mut bytes: Bytes, faulty: u8) -> Vec<Piece> {
+    let mut frames = Vec::new();
+    while !bytes.is_empty() {
+        frames.push(Piece::Data(bytes.split_to(rng.usize(..=bytes.len()))));
+        frames.extend(pick(rng, [None, None, None, Some(3), Some(400)]).map(Piece::Wait));
+    }
+    if rng.u8(..faulty) == 0 {
+        frames.truncate(rng.usize(..=frames.len()));
+        frames.push(pick(rng, [Piece::Cut, Piece::Stall]));
+    } else if rng.bool() {
+        frames.push(Piece::Trailers);
+    }
+    frames
+}
+
+fn boxed<S, B, R>(service: S) -> Client<B>
+where
+    S: Service<
+            Request<B>,
+            Response = Response<R>,
+            Error: Into<BoxError> + 'static,
+            Future: Send + 'static,
+        > + Clone
+        + Send
+        + 'static,
+    R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let box_body =
+        |response: Response<R>| response.map(|body| body.map_err(Into::into).boxed_unsync());
+    BoxCloneService::new(service.map_response(box_body).map_err(Into::into))
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Setup {
+    max_attempts: u32,
+    budget: Duration,
+    assume_repeatable: bool,
+    hedged: bool,
+}
+
+fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Client<Pieces> {
+    let inner = if setup.hedged { boxed(HedgeLayer::default().layer(inner)) } else { inner };
+    let throttle = pick(
+        rng,
+        [None, None, Some(Throttle::new().concurrency(1)), Some(Throttle::new().rate(2.0))],
+    );
+    macro_rules! vary {
+        ($policy:expr) => {{
+            let policy = $policy
+                .max_attempts(setup.max_attempts)
+                .startup_wait(Duration::ZERO)
+                .throttle(throttle);
+            let policy = policy.replay_limit(pick(rng, [0, 9, 999, 999]));
+            if setup.assume_repeatable { policy.assume_repeatable() } else { policy }
+        }};
+    }
+    if rng.bool() {
+        let store = || preset::vector_store(VectorStore::Chroma);
+        let preset = pick(
+            rng,
+            [
+                preset::api,
+                preset::interactive,
+                preset::llm,
+                preset::local_llm,
+                preset::batch,
+                store,
+            ],
+        );
+        let preset = vary!(preset()).budget(setup.budget);
+        random_top(rng, preset.layer(inner))
+    } else {
+        let policy = RetryPolicy::default()
+            .initial_backoff(ms(pick(rng, [0, 20, 500])))
+            .jitter(pick(rng, [0.0, 0.25, 1.0]))
+            .attempt_timeout(pick(rng, [ms(30), secs(1), Duration::MAX]))
+            .buffer_response(pick(rng, [0, 9, 999]))
+            .read_error_bodies(rng.bool());
+        let policy = vary!(policy);
+        random_top(rng, stack(setup.budget, policy, inner))
+    }
+}
+
+fn random_top<S, R>(rng: &mut Rng, retrying: S) -> Client<Pieces>
+where
+    S: Service<Request<Pieces>, Response = Response<R>, Error = Error, Future: Send + 'static>,
+    S: Service<Request<ReplayBody>, Response = Response<R>, Error = Error, Future: Send + 'static>,
+    S: Clone + Send + 'static,
+    R: http_body::Body<Data = Bytes, Error = Error> + Send + 'static,
+{
+    match rng.u8(..3) {
+        0 => boxed(ResumeLayer::default().layer(retrying)),
+        1 => boxed(RetryLayer::new(RetryPolicy::never()).layer(retrying)),
+        _ => boxed(retrying),
+    }
+}
+
+#[derive(Debug)]
+struct Call {
+    method: &'static str,
+    mark: Option<Repeat>,
+    upload: &'static str,
+    deadline: Instant,
+    ended: Instant,
+    /// `None` if the call was cancelled before its head.
+    attempts: Option<Attempts>,
+    /// The response body, if it ended cleanly.
+    reply: Option<String>,
+}
+
+async fn call(
+    mut rng: Rng,
+    id: usize,
+    setup: Setup,
+    client: Client<Pieces>,
+    memory: Arc<[u8]>,
+) -> Call {
+    sleep(ms(rng.u64(..600))).await;
+    let method = pick(&mut rng, ["GET", "GET", "PUT", "POST", "POST"]);
+    let mark = pick(
+        &mut rng,
+        [None, None, None, Some(Repeat::Read), Some(Repeat::Unsafe), Some(Repeat::Never)],
+    );
+    let request = request(&format!("{method} /")).header("call", &id.to_string());
+    let (upload, mut request) = match method {
+        "GET" => ("", request.map(|_| pieces([]).sized(0))),
+        _ => (UPLOAD, request.map(|_| pieces(cut_up(&mut rng, Bytes::from_owner(memory), 9)))),
+    };
+    mark.map(|mark| request.extensions_mut().insert(mark));
+
+    let (mut attempts, mut reply, deadline) = (None, None, Instant::now() + setup.budget);
+    let patience = if rng.u8(..4) == 0 { ms(rng.u64(..3000)) } else { DAY };
+    let whole = async {
+        match client.oneshot(request).await {
+            Err(error) => attempts = Some(Error::find(&*error).expect("one error type").attempts()),
+            Ok(response) => {
+                attempts = response.extensions().get().copied();
+                reply = text(response).await.ok();
+            }
+        }
+    };
+    let _ = timeout(patience, whole).await;
+    Call { method, mark, upload, deadline, ended: Instant::now(), attempts, reply }
+}
+
+fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static str> {
+    let ensure = |holds: bool, rule| holds.then_some(()).ok_or(rule);
+    let tries: Vec<_> = visits.iter().filter(|visit| !visit.is_resume).collect();
+    let read = call.mark.map_or(call.method == "GET", |mark| mark == Repeat::Read);
+    let repeatable =
+        read || (call.mark.is_none() && (call.method == "PUT" || setup.assume_repeatable));
+    let copies = if setup.hedged && read { 2 } else { 1 };
+    let ran = visits.iter().filter(|visit| visit.ran).count();
+
+    ensure(repeatable || ran <= 1, "what is not repeatable runs at most once")?;
+    let arrived = visits.iter().filter(|visit| visit.arrived).count();
+    ensure(
+        call.mark != Some(Repeat::Never) || arrived <= 1,
+        "what is never repeated arrives at most once",
+    )?;
+    ensure(call.ended <= call.deadline, "no call outlives its deadline")?;
+    ensure(visits.iter().all(|visit| visit.at <= call.ended), "nothing is sent after the end")?;
+    ensure(tries.len() <= copies * setup.max_attempts as usize, "no retry is beyond the attempts")?;
+    let obeyed = |pair: &[&Visit]| pair[0].not_before.is_none_or(|time| pair[1].at >= time);
+    ensure(copies == 2 || visits.windows(2).all(obeyed), "no retry comes before its hint")?;
+    let mut uploads = visits.iter().filter_map(|visit| visit.upload.as_ref());
+    ensure(uploads.all(|upload| upload == call.upload), "a complete upload is exact")?;
+    ensure(call.reply.as_ref().is_none_or(|reply| reply == REPLY), "a complete reply is exact")?;
+    if let Some(attempts) = call.attempts {
+        let count = attempts.count() as usize;
+        ensure(
+            (count..=count * copies).contains(&tries.len()),
+            "the count is what the server saw",
+        )?;
+        ensure(attempts.may_have_run() || copies == 2 || ran == 0, "what ran is reported")?;
+    }
+    Ok(())
+}
+
+async fn case(seed: u64) {
+    fastrand::seed(seed);
+    let mut rng = Rng::with_seed(seed);
+    let setup = Setup {
+        max_attempts: rng.u32(1..=5),
+        budget: ms(pick(&mut rng, [40, 1000, 7000, 400_000])),
+        assume_repeatable: rng.u8(..4) == 0,
+        hedged: rng.u8(..6) == 0,
+    };
+    let (server, limit) = (Chaos::new(rng.fork()), pick(&mut rng, [1, 2, 99]));
+    let (permits, memory) = (Arc::new(Semaphore::new(limit)), Arc::<[u8]>::from(UPLOAD.as_bytes()));
+    let client = random_stack(
+        &mut rng,
+        setup,
+        boxed(ConcurrencyLimit::with_semaphore(server.clone(), permits.clone())),
+    );
+    // The server answers a request that has no `call` header well.
+    let healthy =
+        || client.clone().oneshot(get().map(|_| pieces([])).with(Overrides::new().budget(DAY)));
+    for _ in 0..if setup.hedged { 42 } else { 0 } {
+        healthy().await.unwrap();
+    }
+
+    let calls = (0..rng.usize(1..=4))
+        .map(|id| tokio::spawn(call(rng.fork(), id, setup, client.clone(), memory.clone())));
+    let calls = futures_util::future::try_join_all(calls).await.unwrap();
+    assert_eq!(permits.available_permits(), limit, "seed {seed}: every permit is given back");
+    sleep(DAY).await;
+    assert!(healthy().await.is_ok(), "seed {seed}: every throttle slot is given back");
+
+    let visits = server.visits.lock().unwrap().clone();
+    for (id, call) in calls.iter().enumerate() {
+        let visits: Vec<_> = visits.iter().filter(|visit| visit.call == id).collect();
+        if let Err(rule) = check(setup, call, &visits) {
+            panic!("seed {seed}: {rule}\n{setup:?}\n{call:?}\n{visits:#?}");
+        }
+    }
+    assert_eq!(Arc::strong_count(&memory), 1, "seed {seed}: every recording is given back");
+}
+
+#[test]
+fn invariants_hold_under_random_faults() {
+    let number =
+        |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
+    let first: u64 = number("SEED", 0);
+    for seed in first..first + number("CASES", 3000) {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(case(seed));
+    }
+}

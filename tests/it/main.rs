@@ -1,0 +1,31 @@
+//! The crate's behaviour, as a user sees it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(feature = "axum")]
+mod axum_deadline;
+mod backoff;
+mod buffering;
+mod composing;
+mod error_bodies;
+mod hedging;
+mod hints;
+mod hooks;
+mod invariants;
+#[cfg(feature = "async-openai")]
+mod openai_client;
+mod presets;
+mod repeating;
+mod replay;
+mod reporting;
+#[cfg(feature = "reqwest")]
+mod reqwest_client;
+mod resuming;
+mod routes;
+mod throttling;
+mod time_limits;
+#[cfg(feature = "tonic")]
+mod tonic_client;
+mod transport;
+mod types;

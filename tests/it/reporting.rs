@@ -1,0 +1,179 @@
+use crate::support::*;
+use std::error::Error as _;
+use std::io;
+use std::sync::{Arc, Mutex};
+use tower::{Layer, ServiceBuilder};
+use tower_backstop::{Error, ErrorKind, Overrides, RetryLayer, StopReason::*, TimeoutBudgetLayer};
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Everything that `tracing` is told while `future` runs.
+async fn traced(future: impl Future<Output = ()>) -> String {
+    // With one subscriber, tracing lets whichever thread reaches a callsite first switch it off.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let log = Log::default();
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::TRACE)
+        .with_span_events(tracing_subscriber::fmt::format::FmtSpan::NEW)
+        .with_ansi(false)
+        .with_writer(move || writer.clone());
+    let _guard = tracing::subscriber::set_default(subscriber.finish());
+    future.await;
+    String::from_utf8(log.0.lock().unwrap().clone()).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempts_say_whether_any_may_have_run() {
+    for (steps, may_have_run) in
+        [([refused(), status(429)], false), ([status(500), status(429)], true)]
+    {
+        let account = attempts(&stack(secs(60), exact(), Mock::new(steps)).request(get()).await);
+        assert_eq!(
+            (account.count(), account.elapsed(), account.may_have_run()),
+            (3, ms(1500), may_have_run)
+        );
+        assert_eq!(account.to_string(), "3 attempts in 1.5s; stopped: attempts used up");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_wrapped_once_and_its_source_is_the_inner_error() {
+    let error = stack(secs(60), exact(), Mock::new([reset()])).request(post()).await.unwrap_err();
+    assert_eq!(
+        error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind(),
+        io::ErrorKind::ConnectionReset
+    );
+    assert_eq!(
+        error.to_string(),
+        "request failed: connection reset (1 attempt in 0.0ns; stopped: not repeatable)"
+    );
+    assert!(!error.is_timeout());
+    assert_eq!(Error::find(&io::Error::other(error)).unwrap().kind(), ErrorKind::Transport);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_error_names_the_failure_before_it() {
+    let error =
+        stack(secs(2), exact(), Mock::new([status(503), hang()])).request(get()).await.unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "deadline exceeded, after status 503 (2 attempts in 2.0s; stopped: deadline)"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn stacked_retry_layers_do_not_multiply() {
+    for step in [status(503), reset(), refused()] {
+        let mock = Mock::new([step]);
+        let inner = stack(secs(60), exact(), mock.clone());
+        let outcome = RetryLayer::new(exact().max_attempts(5)).layer(inner).request(get()).await;
+        assert_eq!((tally(&outcome), mock.count()), ((3, AttemptsUsedUp), 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_beneath_a_retry_layer_is_an_attempt_timeout() {
+    let client = || {
+        let layers = ServiceBuilder::new()
+            .layer(RetryLayer::new(exact()))
+            .layer(TimeoutBudgetLayer::new(secs(1)));
+        layers.service(Mock::new([hang(), status(503), status(200)]))
+    };
+    assert_eq!(tally(&client().request(get()).await), (3, Success));
+    assert_eq!(tally(&client().request(post()).await), (1, NotRepeatable));
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_tell_of_retries_giving_up_and_body_timeouts() {
+    let log = traced(async {
+        let client =
+            |steps: [Step; 2]| stack(secs(60), exact().idle_timeout(secs(1)), Mock::new(steps));
+        client([status(429), status(500)]).request(post()).await.unwrap();
+        text(client([reset(), status(200).body([Piece::Stall])]).request(get()).await.unwrap())
+            .await
+            .unwrap_err();
+        client([refused(), status(404)]).request(get()).await.unwrap();
+    });
+    let log = log.await;
+    for expected in [
+        "retrying method=POST host=\"server\" attempt=1 cause=status 429 delay=500ms",
+        "attempts=2 cause=status 500 reason=\"not_repeatable\"",
+        "Repeat::Idempotent",
+        "response body timed out",
+        "http.request.resend_count=1",
+    ] {
+        assert!(log.contains(expected), "{expected} is not in {log}");
+    }
+    assert_eq!(log.matches("giving up").count(), 1, "{log}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_secret_reaches_an_event_or_the_crates_own_text() {
+    let mut shown = String::new();
+    let log = traced(async {
+        for last in [reset(), status(503).text("body-secret")] {
+            let mock = Mock::new([status(429).hint("hint-secret").text("body-secret"), last]);
+            let client = stack(secs(60), exact().key_by(|_| "key-secret".into()), mock);
+            let request =
+                request("PUT http://user-secret:pass-secret@server/path-secret?query-secret");
+            let request = request.header("authorization", "header-secret").with(Overrides::new());
+            let future = client.request(request.map(|_| String::from("upload-secret")));
+            shown += &format!("{future:?}");
+            shown += &match future.await {
+                Ok(response) => format!("{:?} {:?}", response.body(), response.extensions()),
+                Err(error) => format!("{error} {error:?} {error:#?}"),
+            };
+        }
+    });
+    let log = log.await;
+    assert!(log.contains("giving up") && !log.contains("secret"), "{log}");
+    assert!(!shown.contains("secret"), "{shown}");
+}
+
+#[cfg(feature = "metrics")]
+#[tokio::test(start_paused = true)]
+async fn metrics_count_attempts_retries_pauses_and_stops() {
+    use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+    let recorder = DebuggingRecorder::new();
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let mock = Mock::new([status(503), status(587), refused(), status(200)]);
+    stack(secs(60), exact().max_attempts(4), mock).request(get()).await.unwrap();
+
+    let lines =
+        recorder.snapshotter().snapshot().into_vec().into_iter().map(|(key, _, _, value)| {
+            let labels: String = key
+                .key()
+                .labels()
+                .map(|label| format!(" {}={}", label.key(), label.value()))
+                .collect();
+            let total = match value {
+                DebugValue::Counter(count) => count as f64,
+                DebugValue::Histogram(values) => values.iter().map(|value| value.0).sum(),
+                DebugValue::Gauge(value) => value.0,
+            };
+            format!("{}{labels} {total}", key.key().name())
+        });
+    assert_eq!(
+        Vec::from_iter(std::collections::BTreeSet::from_iter(lines)),
+        [
+            "backstop_attempts_total 4",
+            "backstop_pause_seconds 3.5",
+            "backstop_retries_total cause=503 1",
+            "backstop_retries_total cause=connect 1",
+            "backstop_retries_total cause=other_status 1",
+            "backstop_stops_total reason=success 1",
+        ]
+    );
+}

@@ -1,0 +1,152 @@
+use crate::support::net::{Server, closed_port};
+use crate::support::*;
+use reqwest::multipart::{Form, Part};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware};
+use tower_backstop::{
+    Attempts, Deadline, Error, ErrorKind, HedgeLayer, Overrides, Preset, Repeat, RetryLayer,
+    StopReason::NotRepeatable, TimeoutBudgetLayer,
+};
+
+fn plain() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().build().unwrap()
+}
+
+fn client(layer: impl Middleware) -> ClientWithMiddleware {
+    ClientBuilder::new(plain()).with(layer).build()
+}
+
+fn preset() -> Preset {
+    Preset::new(secs(20), quick())
+}
+
+fn account(response: &reqwest::Response) -> Attempts {
+    *response.extensions().get().unwrap()
+}
+
+#[tokio::test]
+async fn json_multipart_and_streamed_bodies_replay_and_the_url_is_kept() {
+    let stream = || {
+        reqwest::Body::wrap_stream(futures_util::stream::iter(
+            ["nee", "dle"].map(Ok::<_, std::io::Error>),
+        ))
+    };
+    for kind in ["json", "multipart", "stream"] {
+        let mock = Mock::new([status(429), status(200).text("ok")]);
+        let server = Server::mock(&mock).await;
+        let request = client(preset()).post(server.url("/a?b=c#fragment"));
+        let request = match kind {
+            "json" => request.json(&["needle"]),
+            "multipart" => request.multipart(Form::new().part("file", Part::stream(stream()))),
+            _ => request.body(stream()),
+        };
+        let response = request.send().await.unwrap();
+        assert_eq!(
+            (response.url().as_str(), account(&response).count()),
+            (&*server.url("/a?b=c"), 2)
+        );
+        assert_eq!(response.text().await.unwrap(), "ok");
+        let bodies: Vec<_> = mock.seen().into_iter().map(|seen| seen.body.unwrap().0).collect();
+        assert!(bodies[0] == bodies[1] && String::from_utf8_lossy(&bodies[1]).contains("needle"));
+    }
+}
+
+#[tokio::test]
+async fn a_307_is_followed_with_its_body() {
+    let mock = Mock::new([status(307).header("location", "/moved"), status(200)]);
+    let server = Server::mock(&mock).await;
+    let response = client(preset()).post(server.url("/")).body("payload").send().await.unwrap();
+    assert_eq!((response.status().as_u16(), response.url().path()), (200, "/moved"));
+    assert_eq!(mock.seen()[1].body.as_ref().unwrap().0, "payload");
+}
+
+#[tokio::test]
+async fn a_post_that_ran_is_not_repeated_when_its_redirect_fails() {
+    let (_port, closed) = closed_port();
+    for target in [&*closed, "/result"] {
+        let mock = Mock::new([status(303).header("location", target), status(429)]);
+        let server = Server::mock(&mock).await;
+        let attempts = match client(preset()).post(server.url("/")).body("payload").send().await {
+            Ok(response) => account(&response),
+            Err(error) => Error::find(&error).unwrap().attempts(),
+        };
+        assert_eq!(
+            (attempts.count(), attempts.stop_reason(), attempts.may_have_run()),
+            (1, NotRepeatable, true)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_connect_error_is_repeated_for_a_read_or_where_there_are_no_redirects() {
+    let (_port, url) = closed_port();
+    for request in [client(preset()).get(&url), client(preset().assume_no_redirects()).post(&url)] {
+        let error = request.send().await.unwrap_err();
+        let error = Error::find(&error).unwrap();
+        assert_eq!((error.kind(), error.attempts().count()), (ErrorKind::Connect, 3));
+    }
+    let error = client(preset()).get(url.replace("http", "ftp")).send().await.unwrap_err();
+    assert_eq!(Error::find(&error).unwrap().attempts().count(), 1);
+}
+
+#[tokio::test]
+async fn no_error_in_the_chain_shows_the_url() {
+    let (_port, url) = closed_port();
+    let error = client(preset()).get(format!("{url}?key=secret")).send().await.unwrap_err();
+    assert!(!format!("{error} {error:?} {error:#?}").contains("secret"));
+    assert!(format!("{error:?}").contains("Connection refused"), "{error:?}");
+}
+
+#[tokio::test]
+async fn timeouts_are_timeouts_to_reqwest_too() {
+    let server = Server::mock(&Mock::new([hang()])).await;
+    let scoped = Deadline::after(ms(50)).scope(client(preset()).get(server.url("/")).send());
+    let error = scoped.await.unwrap_err();
+    assert!(error.is_timeout());
+    assert_eq!(Error::find(&error).unwrap().kind(), ErrorKind::DeadlineExceeded);
+
+    let server = Server::mock(&Mock::new([status(200).body([data("a"), Piece::Stall])])).await;
+    let response = client(preset().idle_timeout(ms(50))).get(server.url("/")).send().await.unwrap();
+    let error = response.bytes().await.unwrap_err();
+    assert!(error.is_timeout());
+    assert_eq!(Error::find(&error).unwrap().kind(), ErrorKind::IdleTimeout);
+}
+
+#[tokio::test]
+async fn marks_overrides_edits_and_reqwests_own_timeout_reach_each_attempt() {
+    let mock = Mock::new([status(500), status(500), hang(), status(200)]);
+    let server = Server::mock(&mock).await;
+    let signing = preset().before_attempt(|attempt, head| {
+        head.uri = format!("{}?try={attempt}", head.uri).parse().unwrap()
+    });
+    let request = client(signing).post(server.url("/")).timeout(ms(500));
+    let response = request
+        .with_extension(Repeat::Idempotent)
+        .with_extension(Overrides::new().max_attempts(9))
+        .send()
+        .await
+        .unwrap();
+    assert_eq!((account(&response).count(), response.url().query()), (4, Some("try=4")));
+}
+
+#[tokio::test]
+async fn separate_layers_stack_as_separate_middleware() {
+    let server =
+        Server::mock(&Mock::new([status(503), status(429).hint("30").text("later")])).await;
+    let (_port, closed) = closed_port();
+    let client = ClientBuilder::new(plain())
+        .with(TimeoutBudgetLayer::new(secs(20)))
+        .with(RetryLayer::new(quick()))
+        .with(HedgeLayer::default())
+        .build();
+    let response = client.get(server.url("/")).send().await.unwrap();
+    assert_eq!(
+        (account(&response).count(), account(&response).stop_reason()),
+        (2, tower_backstop::StopReason::Deadline)
+    );
+    assert_eq!(response.text().await.unwrap(), "later");
+    let error = client.get(closed).send().await.unwrap_err();
+    assert_eq!(
+        Error::find(&error).map(|error| (error.kind(), error.attempts().count())),
+        Some((ErrorKind::Connect, 3))
+    );
+}

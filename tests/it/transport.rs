@@ -1,0 +1,315 @@
+//! Real errors, from real sockets.
+
+use crate::support::net::{Server, client, closed_port, read_head, serve};
+use crate::support::*;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use std::error::Error as _;
+use std::sync::Arc;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tower::ServiceExt;
+use tower_backstop::integration::{Connector, hyper_client};
+use tower_backstop::{ErrorKind, Repeat, StopReason, StopReason::*};
+
+fn to(method: &str, url: &str) -> Request<String> {
+    request(&format!("{method} {url}"))
+}
+
+/// How a POST and a GET end, each against a server whose first connection goes to `fault`.
+async fn after_fault<F>(http2: bool, fault: fn(TcpStream) -> F) -> [(u32, StopReason); 2]
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let call = async |method| {
+        let server = Server::raw(move |number, stream| async move {
+            if number == 0 {
+                fault(stream).await
+            } else {
+                serve(stream, Mock::new([status(200)])).await
+            }
+        });
+        let server = server.await;
+        tally(&stack(secs(20), quick(), client(http2)).request(to(method, &server.url("/"))).await)
+    };
+    [call("POST").await, call("GET").await]
+}
+
+const NEVER_SENT: [(u32, StopReason); 2] = [(2, Success), (2, Success)];
+const MAY_HAVE_RUN: [(u32, StopReason); 2] = [(1, NotRepeatable), (2, Success)];
+
+#[tokio::test]
+async fn a_refused_connection_was_never_sent() {
+    let (_port, url) = closed_port();
+    let error = stack(secs(20), quick(), client(false))
+        .request(to("POST", &url).with(Repeat::Never))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.attempts().count(), error.attempts().may_have_run()),
+        (ErrorKind::Connect, 3, false)
+    );
+    assert!(error.to_string().starts_with("could not connect: connection refused"));
+}
+
+#[tokio::test]
+async fn a_name_that_does_not_resolve_was_never_sent() {
+    use hyper_util::client::legacy::connect::HttpConnector;
+    let no_names = tower::service_fn(|_| async {
+        Err::<std::iter::Empty<_>, _>(std::io::Error::other("no such name"))
+    });
+    let inner =
+        Client::builder(TokioExecutor::new()).build(HttpConnector::new_with_resolver(no_names));
+    assert_eq!(tally(&stack(secs(20), quick(), inner).request(post()).await), (3, AttemptsUsedUp));
+}
+
+#[tokio::test]
+async fn http1_closed_reset_or_garbled_after_the_request_may_have_run() {
+    let closed = |mut stream| async move { read_head(&mut stream).await };
+    let reset = |mut stream: TcpStream| async move {
+        read_head(&mut stream).await;
+        stream.set_zero_linger().unwrap();
+    };
+    let garbled = |mut stream: TcpStream| async move {
+        read_head(&mut stream).await;
+        stream.write_all(b"what?\r\n\r\n").await.unwrap();
+        let _ = stream.read_to_end(&mut Vec::new()).await;
+    };
+    assert_eq!(after_fault(false, closed).await, MAY_HAVE_RUN);
+    assert_eq!(after_fault(false, reset).await, MAY_HAVE_RUN);
+    assert_eq!(after_fault(false, garbled).await, MAY_HAVE_RUN);
+}
+
+/// Resets the first stream, and answers the rest.
+async fn reset_stream(stream: TcpStream, reason: h2::Reason) {
+    let mut connection = h2::server::handshake(stream).await.unwrap();
+    connection.accept().await.unwrap().unwrap().1.send_reset(reason);
+    while let Some(Ok((_, mut respond))) = connection.accept().await {
+        respond.send_response(Response::new(()), true).unwrap();
+    }
+}
+
+/// Waits for the first request's head, sends `frame`, and closes.
+async fn raw_http2(mut stream: TcpStream, frame: Vec<u8>) {
+    stream.read_exact(&mut [0; 24]).await.unwrap();
+    stream.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0]).await.unwrap();
+    let mut header = [0; 9];
+    while header[3] != 1 {
+        stream.read_exact(&mut header).await.unwrap();
+        stream
+            .read_exact(&mut vec![0; usize::from(header[1]) << 8 | usize::from(header[2])])
+            .await
+            .unwrap();
+    }
+    stream.write_all(&frame).await.unwrap();
+    stream.shutdown().await.unwrap();
+    let _ = stream.read_to_end(&mut Vec::new()).await;
+}
+
+fn go_away(last_stream: u8, code: u8) -> Vec<u8> {
+    vec![0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_stream, 0, 0, 0, code]
+}
+
+#[tokio::test]
+async fn only_a_refused_http2_stream_was_never_sent() {
+    assert_eq!(
+        after_fault(true, |s| reset_stream(s, h2::Reason::REFUSED_STREAM)).await,
+        NEVER_SENT
+    );
+    assert_eq!(
+        after_fault(true, |s| reset_stream(s, h2::Reason::INTERNAL_ERROR)).await,
+        MAY_HAVE_RUN
+    );
+}
+
+#[tokio::test]
+async fn only_a_stream_that_goaway_excludes_was_never_sent() {
+    assert_eq!(after_fault(true, |s| raw_http2(s, go_away(0, 0))).await, NEVER_SENT);
+    assert_eq!(after_fault(true, |s| raw_http2(s, go_away(0, 11))).await, NEVER_SENT);
+    assert_eq!(after_fault(true, |s| raw_http2(s, go_away(1, 0))).await, MAY_HAVE_RUN);
+    assert_eq!(after_fault(true, |s| raw_http2(s, go_away(1, 2))).await, MAY_HAVE_RUN);
+    // DATA on stream 0 breaks the protocol, so the GOAWAY is our own.
+    assert_eq!(after_fault(true, |s| raw_http2(s, vec![0; 9])).await, MAY_HAVE_RUN);
+}
+
+#[tokio::test]
+async fn a_bad_uri_gets_one_attempt() {
+    let server = Server::mock(&Mock::new([status(200)])).await;
+    let url = |scheme| format!("{scheme}://{}/", server.address);
+    for uri in [url("ftp"), url("https"), "/relative".into()] {
+        let request = || Request::get(&uri).body(String::new()).unwrap();
+        let plain = stack(secs(20), quick(), client(false)).request(request()).await;
+        // With TLS, `https` is TLS to a plaintext port.
+        let tls = stack(secs(20), quick(), hyper_client()).request(request()).await;
+        assert_eq!([tally(&plain), tally(&tls)], [(1, NotTransient); 2], "{uri}");
+        assert!(!attempts(&plain).may_have_run() && !attempts(&tls).may_have_run());
+    }
+}
+
+#[tokio::test]
+async fn a_failing_request_body_keeps_its_error_on_both_protocols() {
+    let server = Server::mock(&Mock::new([status(200)])).await;
+    for http2 in [false, true] {
+        let request =
+            to("PUT", &server.url("/")).map(|_| pieces([data("a"), Piece::Wait(5), Piece::Cut]));
+        let error = stack(secs(20), quick(), client(http2)).request(request).await.unwrap_err();
+        assert_eq!((error.kind(), error.attempts().count()), (ErrorKind::RequestBody, 1));
+        assert_eq!(error.source().unwrap().to_string(), "cut");
+    }
+}
+
+#[tokio::test]
+async fn an_upload_that_is_refused_midway_is_replayed_exactly() {
+    let frames: Vec<Bytes> = (0..64).map(|n| vec![n; 16_384].into()).collect();
+    for http2 in [false, true] {
+        let first = Arc::new(std::sync::atomic::AtomicBool::new(true));
+        let handler = async move |request: axum::extract::Request| {
+            let mut body = request.into_body();
+            if first.swap(false, std::sync::atomic::Ordering::SeqCst) {
+                body.frame().await;
+                tokio::spawn(body.collect());
+                return (http::StatusCode::TOO_MANY_REQUESTS, Bytes::new());
+            }
+            (http::StatusCode::OK, body.collect().await.unwrap().to_bytes())
+        };
+        let server = Server::router(axum::Router::new().fallback(handler)).await;
+        let upload = frames.iter().flat_map(|frame| [Piece::Data(frame.clone()), Piece::Wait(1)]);
+        let outcome = stack(secs(20), quick(), client(http2))
+            .request(to("POST", &server.url("/")).map(|_| pieces(upload)))
+            .await;
+        assert_eq!(tally(&outcome), (2, Success));
+        assert!(outcome.unwrap().collect().await.unwrap().to_bytes() == frames.concat());
+    }
+}
+
+#[tokio::test]
+async fn the_connection_of_a_failed_response_is_reused() {
+    let busy = status(503).body([data("bu"), Piece::Wait(5), data("x".repeat(30_000))]);
+    let server = Server::mock(&Mock::new([busy, status(200)])).await;
+    let outcome =
+        stack(secs(20), exact(), client(false)).request(to("GET", &server.url("/"))).await;
+    assert_eq!((tally(&outcome), server.connections()), ((2, Success), 1));
+}
+
+#[tokio::test]
+async fn a_reply_cut_on_the_wire_is_retried_or_fails() {
+    let cut = || status(200).body([data("ab"), Piece::Wait(20), Piece::Cut]).length(4);
+    for http2 in [false, true] {
+        let server = Server::mock(&Mock::new([cut(), cut(), status(200).text("abcd")])).await;
+        let call =
+            |policy| stack(secs(20), policy, client(http2)).request(to("GET", &server.url("/")));
+        assert_eq!(
+            text(call(quick()).await.unwrap()).await.unwrap_err().kind(),
+            ErrorKind::ResponseBody
+        );
+        assert_eq!(text(call(quick().buffer_response(99)).await.unwrap()).await.unwrap(), "abcd");
+    }
+}
+
+#[tokio::test]
+async fn an_upgraded_connection_passes_through() {
+    let server = Server::raw(|_, mut stream| async move {
+        read_head(&mut stream).await;
+        stream
+            .write_all(b"HTTP/1.1 101 OK\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n")
+            .await
+            .unwrap();
+        let byte = stream.read_u8().await.unwrap();
+        stream.write_u8(byte).await.unwrap();
+    });
+    let server = server.await;
+    let request =
+        to("GET", &server.url("/")).header("connection", "upgrade").header("upgrade", "echo");
+    let response =
+        tower_backstop::preset::api().service(client(false)).request(request).await.unwrap();
+    let mut tunnel = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
+    tunnel.write_u8(7).await.unwrap();
+    assert_eq!(tunnel.read_u8().await.unwrap(), 7);
+}
+
+#[tokio::test]
+async fn a_client_with_a_fixed_body_type_takes_one_line() {
+    let server = Server::mock(&Mock::new([status(503), status(200)])).await;
+    let fixed: Client<_, axum::body::Body> = Client::builder(TokioExecutor::new()).build_http();
+    let adapted = fixed.map_request(|request: Request<tower_backstop::ReplayBody>| {
+        request.map(axum::body::Body::new)
+    });
+    let request = to("PUT", &server.url("/")).map(Full::<Bytes>::from);
+    assert_eq!(tally(&stack(secs(20), quick(), adapted).request(request).await), (2, Success));
+}
+
+/// A TLS server that drops its first `drops` connections, its URL, and a connector that trusts it.
+async fn tls_server(drops: usize) -> (Server, String, Connector) {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let (certificate, provider) = (identity.cert.der().clone(), Arc::new(default_provider()));
+    let config =
+        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let key = identity.signing_key.serialize_der().try_into().unwrap();
+    let mut config = config
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.clone()], key)
+        .unwrap();
+    config.alpn_protocols = vec![b"h2".into()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    let server = Server::raw(move |number, stream| {
+        let handshake = acceptor.accept(stream);
+        async move {
+            if number >= drops
+                && let Ok(stream) = handshake.await
+            {
+                serve(stream, Mock::new([status(200)])).await;
+            }
+        }
+    });
+    let (server, mut roots) = (server.await, RootCertStore::empty());
+    roots.add(certificate).unwrap();
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let url = format!("https://{}/", server.address);
+    (server, url, Connector::new(config.with_root_certificates(roots).with_no_client_auth()))
+}
+
+#[tokio::test]
+async fn an_untrusted_certificate_gets_one_attempt() {
+    let (server, url, _) = tls_server(0).await;
+    let error =
+        stack(secs(20), quick(), hyper_client()).request(to("GET", &url)).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.attempts().stop_reason(), server.connections()),
+        (ErrorKind::Connect, NotTransient, 1)
+    );
+}
+
+#[tokio::test]
+async fn a_handshake_that_is_cut_was_never_sent() {
+    let (_server, url, connector) = tls_server(2).await;
+    let outcome = stack(secs(20), quick(), connector.client()).request(to("POST", &url)).await;
+    assert_eq!(tally(&outcome), (3, Success));
+    assert_eq!(outcome.unwrap().version(), http::Version::HTTP_2);
+}
+
+#[tokio::test]
+async fn a_connect_timeout_was_never_sent() {
+    let silent = Server::raw(|_, stream| async move {
+        std::future::pending::<()>().await;
+        drop(stream)
+    })
+    .await;
+    let inner = Connector::default().connect_timeout(ms(20)).client();
+    let error = stack(secs(20), quick(), inner)
+        .request(to("POST", &format!("https://{}/", silent.address)))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.attempts().count(), error.attempts().may_have_run()),
+        (ErrorKind::Connect, 3, false)
+    );
+}
