@@ -2,6 +2,8 @@
 //!
 //! `cargo bench --bench loopback --features axum,reqwest,tonic [-- NAME]`
 
+#[path = "support/peers.rs"]
+mod peers;
 #[path = "support/rounds.rs"]
 mod rounds;
 #[path = "../tests/support/mod.rs"]
@@ -9,28 +11,30 @@ mod support;
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use qdrant_client::qdrant::{CountPoints, CountResponse};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use reqwest_retry::{RetryTransientMiddleware, policies::ExponentialBackoff};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Instant;
 use support::grpc::{Replies, counted, named};
-use support::net::{Server, client};
+use support::net::{Server, client, connector};
 use support::secs;
 use tokio::runtime::{Builder, Runtime};
 use tonic::client::GrpcService;
-use tower::{BoxError, Layer, Service, ServiceExt};
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt};
 use tower_backstop::integration::{DeadlineLayer, Grpc};
 use tower_backstop::{HedgeLayer, ReplayBody, ResumeLayer, RetryPolicy, VectorStore, preset};
 
 const FRAMES: usize = 100_000;
 const FRAME: &str = "data: {\"token\": \"word\"}\n\n";
 
-#[derive(Clone)]
 struct Work {
     name: &'static str,
     /// Sent up, and as many bytes come back. If it is empty, a stream of frames comes back.
@@ -38,6 +42,8 @@ struct Work {
     at_once: usize,
     calls_each: usize,
     rounds: usize,
+    /// Whether the calls run in a spawned task, and not in the future that the runtime blocks on.
+    in_task: bool,
 }
 
 impl Work {
@@ -46,7 +52,7 @@ impl Work {
     }
 }
 
-type Caller = Box<dyn for<'a> Fn(&'a Work) -> LocalBoxFuture<'a, ()>>;
+type Caller = Arc<dyn Fn(&'static Work) -> BoxFuture<'static, ()> + Send + Sync>;
 
 async fn drain(
     mut body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
@@ -84,15 +90,21 @@ fn grpc_server() -> axum::Router {
     })
 }
 
-fn tower_caller<S, B>(method: &'static str, url: &str, service: S) -> Caller
+fn tower_caller<S, Q: From<Bytes> + Send + 'static, B>(
+    method: &'static str,
+    url: &str,
+    service: S,
+) -> Caller
 where
-    S: Service<Request<ReplayBody>, Response = Response<B>, Error: std::fmt::Debug>
+    S: Service<Request<Q>, Response = Response<B>, Error: std::fmt::Debug, Future: Send>
         + Clone
+        + Send
+        + Sync
         + 'static,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin,
 {
     let uri: http::Uri = url.parse().unwrap();
-    Box::new(move |work| {
+    Arc::new(move |work| {
         let request = Request::builder()
             .method(method)
             .uri(uri.clone())
@@ -104,9 +116,21 @@ where
     })
 }
 
+fn caller<S, B>(method: &'static str, url: &str, service: S) -> Caller
+where
+    S: Service<Request<ReplayBody>, Response = Response<B>, Error: std::fmt::Debug, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin,
+{
+    tower_caller(method, url, service)
+}
+
 fn reqwest_caller(url: &str, client: ClientWithMiddleware) -> Caller {
     let url = url.to_owned();
-    Box::new(move |work| {
+    Arc::new(move |work| {
         let call = client
             .post(&url)
             .header("content-type", "application/json")
@@ -128,10 +152,13 @@ where
             tonic::body::Body,
             Error: std::fmt::Debug,
             ResponseBody: http_body::Body<Error: Into<BoxError>> + Send,
+            Future: Send,
         > + Clone
+        + Send
+        + Sync
         + 'static,
 {
-    Box::new(move |work| {
+    Arc::new(move |work| {
         let mut client = tonic::client::Grpc::new(channel.clone());
         Box::pin(async move {
             client.ready().await.unwrap();
@@ -153,9 +180,12 @@ where
 fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static str, Caller)>> {
     let url = &http.url("/v1/embeddings");
     let over_hyper =
-        |preset: tower_backstop::Preset| tower_caller("POST", url, preset.service(client(false)));
+        |preset: tower_backstop::Preset| caller("POST", url, preset.service(client(false)));
     let stack =
         support::stack(secs(30), RetryPolicy::default().attempt_timeout(secs(10)), client(false));
+    let tower =
+        ServiceBuilder::new().timeout(secs(30)).retry(peers::SdkPolicy::new(3)).timeout(secs(10));
+    let tower = tower.service(Client::builder(TokioExecutor::new()).build(connector()));
     let reqwest = || ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap());
     let reqwest_retry = RetryTransientMiddleware::new_with_policy(
         ExponentialBackoff::builder().build_with_max_retries(2),
@@ -167,9 +197,10 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
     let qdrant = || preset::vector_store(VectorStore::Qdrant);
     vec![
         vec![
-            ("hyper", tower_caller("POST", url, client(false))),
-            ("hyper, a second bare client (noise)", tower_caller("POST", url, client(false))),
-            ("hyper, budget + retry", tower_caller("POST", url, stack)),
+            ("hyper", caller("POST", url, client(false))),
+            ("hyper, a second bare client (noise)", caller("POST", url, client(false))),
+            ("hyper, tower timeout + retry + timeout", tower_caller("POST", url, tower)),
+            ("hyper, budget + retry", caller("POST", url, stack)),
             ("hyper, api()", over_hyper(preset::api())),
             ("hyper, interactive()", over_hyper(preset::interactive())),
             ("hyper, llm()", over_hyper(preset::llm())),
@@ -178,19 +209,13 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
             ("hyper, batch()", over_hyper(preset::batch())),
             (
                 "axum server, DeadlineLayer",
-                tower_caller("POST", &promised.url("/v1/embeddings"), client(false)),
+                caller("POST", &promised.url("/v1/embeddings"), client(false)),
             ),
         ],
         vec![
-            ("hyper GET", tower_caller("GET", url, client(false))),
-            (
-                "hyper, HedgeLayer",
-                tower_caller("GET", url, HedgeLayer::default().layer(client(false))),
-            ),
-            (
-                "hyper, ResumeLayer",
-                tower_caller("GET", url, ResumeLayer::default().layer(client(false))),
-            ),
+            ("hyper GET", caller("GET", url, client(false))),
+            ("hyper, HedgeLayer", caller("GET", url, HedgeLayer::default().layer(client(false)))),
+            ("hyper, ResumeLayer", caller("GET", url, ResumeLayer::default().layer(client(false)))),
         ],
         vec![
             ("reqwest", reqwest_caller(url, reqwest().build())),
@@ -207,13 +232,20 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
     ]
 }
 
-fn seconds(runtime: &Runtime, caller: &Caller, work: &Work) -> f64 {
-    let start = Instant::now();
-    runtime.block_on(join_all((0..work.at_once).map(|_| async {
-        for _ in 0..work.calls_each {
-            caller(work).await;
+fn seconds(runtime: &Runtime, caller: &Caller, work: &'static Work) -> f64 {
+    let worker = |_| {
+        let caller = caller.clone();
+        async move {
+            for _ in 0..work.calls_each {
+                caller(work).await;
+            }
         }
-    })));
+    };
+    let (workers, start) = (join_all((0..work.at_once).map(worker)), Instant::now());
+    match work.in_task {
+        true => runtime.block_on(runtime.spawn(workers)).unwrap(),
+        false => runtime.block_on(workers),
+    };
     start.elapsed().as_secs_f64()
 }
 
@@ -227,20 +259,24 @@ fn main() {
     let _context = runtime.enter();
 
     let bytes = |length| Bytes::from(vec![b'x'; length]);
-    let works = [
-        Work { name: "1 KiB", payload: bytes(1024), at_once: 1, calls_each: 300, rounds: 101 },
-        Work {
-            name: "1 KiB, 16 at once",
-            payload: bytes(1024),
-            at_once: 16,
-            calls_each: 40,
-            rounds: 101,
-        },
-        Work { name: "64 MiB", payload: bytes(64 << 20), at_once: 1, calls_each: 1, rounds: 31 },
-        Work { name: "100,000 frames", payload: bytes(0), at_once: 1, calls_each: 1, rounds: 31 },
-    ];
+    let work = |name, length, at_once, calls_each, rounds| Work {
+        name,
+        payload: bytes(length),
+        at_once,
+        calls_each,
+        rounds,
+        in_task: false,
+    };
+    let works = Box::leak(Box::new([
+        work("1 KiB", 1024, 1, 300, 101),
+        work("1 KiB, 16 at once", 1024, 16, 40, 101),
+        work("64 MiB", 64 << 20, 1, 1, 31),
+        work("100,000 frames", 0, 1, 1, 31),
+        Work { in_task: true, ..work("the frames, in a task", 0, 1, 1, 31) },
+    ]));
+    let works = &*works;
     println!(
-        "| Throughput | {} |\n|---|---|---|---|---|",
+        "| Throughput | {} |\n|---|---|---|---|---|---|",
         works.each_ref().map(|work| work.name).join(" | ")
     );
     for mut group in groups(&http, &promised, &grpc) {

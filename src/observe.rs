@@ -5,6 +5,7 @@
 use crate::{Attempts, Cause, ErrorKind, StopReason};
 use http::request::Parts;
 use std::time::Duration;
+use tracing::level_filters::LevelFilter;
 use tracing::{Span, field};
 
 /// The span of an attempt that follows `resends` others.
@@ -12,6 +13,10 @@ use tracing::{Span, field};
 pub(crate) fn attempt(request: &Parts, resends: u32) -> Span {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_attempts_total").increment(1);
+    // With tracing's `log` feature, even a disabled span has its fields worked out.
+    if LevelFilter::current() < LevelFilter::DEBUG {
+        return Span::none();
+    }
     tracing::debug_span!(
         "attempt",
         http.request.method = %request.method,

@@ -19,8 +19,10 @@ pub(crate) fn key(custom: Option<&KeyFn>, request: &Parts) -> String {
     let uri = &request.uri;
     let scheme = uri.scheme_str().unwrap_or("http");
     let host = uri.host().or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default();
-    let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
-    let mut origin = format!("{scheme}://{host}:{port}");
+    let port = uri.port();
+    let port =
+        port.as_ref().map_or(if scheme == "https" { "443" } else { "80" }, |port| port.as_str());
+    let mut origin = [scheme, "://", host, ":", port].concat();
     origin.make_ascii_lowercase();
     origin
 }

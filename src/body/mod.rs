@@ -5,6 +5,7 @@ mod recording;
 mod replay;
 mod request;
 mod response;
+mod wait;
 
 pub(crate) use replay::Replay;
 #[cfg(feature = "reqwest")]

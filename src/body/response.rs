@@ -1,8 +1,7 @@
 //! The response body that the caller receives.
 
 use super::held::Held;
-use crate::alarm::Alarm;
-use crate::time::{earlier, expiry};
+use super::wait::Wait;
 use crate::{Attempts, Error, ErrorKind, StopReason, observe};
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
@@ -26,10 +25,8 @@ pin_project! {
         held: Option<Pin<Box<Held<B>>>>,
         attempts: Attempts,
         idle_timeout: Duration,
-        // Set from the read that finds nothing until the next frame.
-        idle_until: Option<Instant>,
-        // Boxed so that the body is `Unpin`, and made only if a read has to wait.
-        alarm: Option<Pin<Box<Alarm>>>,
+        // Boxed so that the body is small and `Unpin`, and made only if a read has to wait.
+        wait: Option<Pin<Box<Wait>>>,
     }
 }
 
@@ -61,7 +58,7 @@ impl<B> ResponseBody<B> {
     fn fail(self: Pin<&mut Self>, error: Error) -> Error {
         let mut this = self.project();
         this.direct.set(None);
-        (*this.held, *this.alarm) = (None, None);
+        (*this.held, *this.wait) = (None, None);
         error.with_attempts(*this.attempts)
     }
 
@@ -73,24 +70,20 @@ impl<B> ResponseBody<B> {
     /// Ready when a read has waited too long.
     fn poll_limits(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ErrorKind> {
         let this = self.project();
-        if this.idle_until.is_none() && *this.idle_timeout != Duration::MAX {
-            *this.idle_until = expiry(Instant::now(), *this.idle_timeout);
-        }
-        let deadline = this.attempts.body_deadline;
-        let Some(at) = earlier(deadline, *this.idle_until) else {
+        let (deadline, idle_timeout) = (this.attempts.body_deadline, *this.idle_timeout);
+        if deadline.is_none() && idle_timeout == Duration::MAX {
             return Poll::Pending;
-        };
-        let alarm = this.alarm.get_or_insert_with(|| Box::pin(Alarm::default()));
-        ready!(alarm.as_mut().poll_until(cx, at));
-        Poll::Ready(match deadline == Some(at) {
-            true => ErrorKind::DeadlineExceeded,
-            false => ErrorKind::IdleTimeout,
-        })
+        }
+        this.wait.get_or_insert_with(|| Box::pin(Wait::default())).as_mut().poll(
+            cx,
+            deadline,
+            idle_timeout,
+        )
     }
 }
 
 impl<B: Body<Error: Into<BoxError>>> ResponseBody<B> {
-    /// A body that is always ready never waits, so each frame checks the deadline too. The frame
+    /// A body that is always ready has no timer, so its frames check the deadline. The frame
     /// that completes the body is let through: it has arrived, and nothing more is awaited.
     fn is_late(&self) -> bool {
         self.attempts.body_deadline.is_some_and(|deadline| {
@@ -105,6 +98,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     type Data = Bytes;
     type Error = Error;
 
+    #[inline]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -119,12 +113,13 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
             (None, None) => Poll::Ready(None),
         };
         Poll::Ready(match poll {
-            Poll::Ready(Some(Ok(frame))) if frame.is_data() && self.is_late() => {
-                Some(Err(self.time_out(ErrorKind::DeadlineExceeded)))
-            }
             Poll::Ready(Some(Ok(frame))) => {
-                *self.project().idle_until = None;
-                Some(Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))))
+                let timed =
+                    self.as_mut().project().wait.as_mut().is_some_and(|wait| wait.as_mut().end());
+                Some(match !timed && frame.is_data() && self.is_late() {
+                    true => Err(self.time_out(ErrorKind::DeadlineExceeded)),
+                    false => Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
+                })
             }
             Poll::Ready(Some(Err(error))) => Some(Err(self.fail(Error::of_body(error)))),
             Poll::Ready(None) => None,
@@ -159,8 +154,7 @@ impl<B> Default for ResponseBody<B> {
             held: None,
             attempts: Attempts::single(true, Duration::ZERO, StopReason::Success),
             idle_timeout: Duration::MAX,
-            idle_until: None,
-            alarm: None,
+            wait: None,
         }
     }
 }

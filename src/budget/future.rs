@@ -106,41 +106,60 @@ where
         let (started, deadline) = (*this.started, *this.deadline);
         let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, started, deadline);
         let outcome = match deadline {
-            Some(deadline) => ready!(this.alarm.poll_host(cx, deadline.head, call)),
-            None => Some(ready!(call(cx))),
+            Some(deadline) => this.alarm.poll_host(cx, deadline.head, call),
+            None => call(cx).map(Some),
         };
+        if outcome.is_pending() {
+            return Poll::Pending;
+        }
         let sent = matches!(*this.state, State::Called { .. });
         this.state.set(State::Done);
 
         let own = |stop| Attempts::single(sent, started.elapsed(), stop);
         Poll::Ready(match outcome {
-            Some(Ok(response)) => {
-                let mut response = response.map(ResponseBody::new);
-                let status = response.status();
-                let attempts = response.extensions_mut().get_or_insert_with(|| {
-                    own(match status.as_u16() {
-                        ..400 => StopReason::Success,
-                        _ => StopReason::AttemptsUsedUp,
-                    })
-                });
-                let until = deadline.and_then(|deadline| deadline.body);
-                attempts.body_deadline = earlier(attempts.body_deadline, until);
-                let attempts = *attempts;
-                if !is_upgrade(this.method, status) {
-                    response.body_mut().limit(attempts, Duration::MAX);
-                }
-                Ok(response)
+            Poll::Ready(Some(Ok(mut response))) => {
+                let attempts = account(&mut response, deadline, own);
+                let timed = !is_upgrade(this.method, response.status());
+                Ok(response.map(|body| {
+                    let mut body = ResponseBody::new(body);
+                    if timed {
+                        body.limit(attempts, Duration::MAX);
+                    }
+                    body
+                }))
             }
-            Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
+            Poll::Ready(Some(Err(error))) => Err(Error::adopt(error.into(), |error| {
                 transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
             })),
-            None => {
+            _ => {
                 observe::budget_exceeded(started.elapsed());
                 Err(Error::new(ErrorKind::DeadlineExceeded)
                     .with_attempts(own(StopReason::Deadline)))
             }
         })
     }
+}
+
+/// The response's account, which is this layer's `own` unless one beneath has written it.
+#[inline]
+fn account<R>(
+    response: &mut Response<R>,
+    deadline: Option<Deadline>,
+    own: impl Fn(StopReason) -> Attempts,
+) -> Attempts {
+    let body_deadline = deadline.and_then(|deadline| deadline.body);
+    if let Some(attempts) = response.extensions_mut().get_mut::<Attempts>() {
+        attempts.body_deadline = earlier(attempts.body_deadline, body_deadline);
+        return *attempts;
+    }
+    let stop = if response.status().as_u16() < 400 {
+        StopReason::Success
+    } else {
+        StopReason::AttemptsUsedUp
+    };
+    let attempts = Attempts { body_deadline, ..own(stop) };
+    response.extensions_mut().insert(attempts);
+    attempts
 }
 
 impl<S, B, F> fmt::Debug for ResponseFuture<S, B, F> {

@@ -1,6 +1,7 @@
 //! What a call remembers between attempts, and how it makes the next request.
 
 use super::Ending;
+use super::packed::PackedHeaders;
 use crate::admit::{Ticket, Token};
 use crate::body::{Replay, is_stream};
 use crate::budget::{Budget, Covers, is_upgrade};
@@ -22,7 +23,9 @@ use tower::BoxError;
 
 pub(super) struct Call {
     pub(super) settings: Arc<Settings>,
+    /// Its headers are in `packed`, while that is set.
     pub(super) head: Parts,
+    packed: Option<PackedHeaders>,
     pub(super) replay: Replay,
     pub(super) deadline: Option<Deadline>,
     /// A deadline for the response body that streams are spared.
@@ -71,6 +74,7 @@ impl Call {
             may_have_run: false,
             schedule: Schedule::default(),
             judgement: Judgement::SUCCESS,
+            packed: None,
             token: None,
             ticket: None,
             settings,
@@ -117,13 +121,7 @@ impl Call {
         &mut self,
         mut now: Instant,
     ) -> (Request<ReplayBody>, Option<Instant>) {
-        // A map that holds only the deadline, as a budget leaves it, is handed on and not copied.
-        let kept = &mut self.head.extensions;
-        let spare = (kept.len() == 1 && kept.get::<Deadline>().is_some()).then(|| mem::take(kept));
-        let mut head = self.head.clone();
-        if let Some(spare) = spare {
-            head.extensions = spare;
-        }
+        let mut head = self.copy_head();
         if let Some(deadline) = self.deadline {
             deadline.stamp(&mut head.extensions);
         }
@@ -142,6 +140,37 @@ impl Call {
             token.spend();
         }
         (Request::from_parts(head, body), expiry(now, self.settings.attempt_timeout))
+    }
+
+    /// A head to send. What a successful call will not look at again is moved, not cloned.
+    #[inline]
+    fn copy_head(&mut self) -> Parts {
+        let kept = &mut self.head;
+        let mut copy = Request::new(()).into_parts().0;
+        (copy.method, copy.uri, copy.version) =
+            (kept.method.clone(), kept.uri.clone(), kept.version);
+        // The deadline, which a budget has put there, is stamped on each attempt anyway.
+        let spare = kept.extensions.len() == 1 && kept.extensions.get::<Deadline>().is_some();
+        copy.extensions =
+            if spare { mem::take(&mut kept.extensions) } else { kept.extensions.clone() };
+
+        let read_on_success = self.settings.predicate.is_some()
+            || self.settings.key.is_some()
+            || kept.uri.authority().is_none();
+        copy.headers = if self.judgement.cause.is_some() || read_on_success {
+            kept.headers.clone()
+        } else {
+            self.packed = Some(PackedHeaders::new(&kept.headers));
+            mem::take(&mut kept.headers)
+        };
+        copy
+    }
+
+    /// Makes `head` whole again, after a failure.
+    pub(super) fn unpack_head(&mut self) {
+        if let Some(packed) = self.packed.take() {
+            self.head.headers = packed.unpack();
+        }
     }
 
     fn tell_server(&self, headers: &mut HeaderMap, now: Instant, uploading: bool) {

@@ -28,6 +28,9 @@ impl Call {
             }
             Err((error, judgement)) => (Err(error), *judgement, Some(error.attempts())),
         };
+        if judgement.cause.is_some() {
+            self.unpack_head();
+        }
         judgement.hint = judgement.hint.filter(|_| self.settings.obey_hints);
         self.ask_predicate(result, &mut judgement);
 

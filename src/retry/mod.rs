@@ -5,6 +5,7 @@ mod call;
 mod decide;
 mod future;
 mod layer;
+mod packed;
 mod service;
 
 pub use future::ResponseFuture;

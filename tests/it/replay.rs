@@ -167,3 +167,25 @@ async fn the_callers_own_body_failing_is_permanent() {
     next(&mut hand.answer(1, 429).await).await.unwrap_err();
     assert_eq!(tally(&hand.call.await.unwrap()), (1, BodyNotReplayable));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_has_the_very_same_head() {
+    let mut request =
+        request("PUT /a?b").header("x-list", "1").header("accept", "").header("x-list", "2");
+    let mut secret = http::HeaderValue::from_bytes(b"caf\xe9\t").unwrap();
+    secret.set_sensitive(true);
+    request.headers_mut().insert("authorization", secret);
+    *request.version_mut() = http::Version::HTTP_2;
+    let (mock, sent) = (Mock::new([status(503)]), request.clone());
+    stack(secs(60), exact(), mock.clone()).request(request).await.unwrap();
+    for Seen { head, .. } in mock.seen() {
+        assert_eq!(
+            (&head.method, &head.uri, head.version),
+            (sent.method(), sent.uri(), sent.version())
+        );
+        assert!(
+            head.headers.iter().eq(sent.headers()) && head.headers["authorization"].is_sensitive()
+        );
+    }
+    assert_eq!(mock.count(), 3);
+}

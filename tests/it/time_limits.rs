@@ -256,3 +256,30 @@ async fn an_inner_future_that_never_rests_cannot_starve_the_deadline() {
     let error = stack(ms(20), exact(), busy).request(get()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::DeadlineExceeded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_silence_after_a_burst_of_frames_is_timed_to_within_a_tick() {
+    use futures_util::stream::{iter, pending};
+    let frames = || {
+        let burst = iter(0..1000).then(async |_| {
+            tokio::task::yield_now().await;
+            Ok::<_, Infallible>("a")
+        });
+        Response::new(axum::body::Body::from_stream(burst.chain(pending())))
+    };
+    let inner = service_fn(|_| async { Ok::<_, Infallible>(frames()) });
+    let start = Instant::now();
+    let response = stack(secs(60), exact().idle_timeout(secs(1)), inner).request(get()).await;
+    assert_eq!(text(response.unwrap()).await.unwrap_err().kind(), ErrorKind::IdleTimeout);
+    assert!((1000..=1001).contains(&start.elapsed().as_millis()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_moves_to_another_task_keeps_its_limits() {
+    let client =
+        stack(secs(60), exact().idle_timeout(secs(1)), Mock::new([status(200).body([Stall])]));
+    let mut body = client.request(get()).await.unwrap().into_body();
+    tokio::time::timeout(ms(400), next(&mut body)).await.unwrap_err();
+    let moved = tokio::time::timeout(ms(601), tokio::spawn(text(body))).await;
+    assert_eq!(moved.unwrap().unwrap().unwrap_err().kind(), ErrorKind::IdleTimeout);
+}

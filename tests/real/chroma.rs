@@ -36,7 +36,7 @@ async fn every_vector_is_stored_once_through_limits_lost_replies_and_a_restart()
             &format!("run --host 127.0.0.1 --port {port} --path data"),
         )
     };
-    let mut chroma = Some(start().listening(port).await);
+    let chroma = start().listening(port).await;
     let location = format!(
         "location / {{ limit_req zone=limit burst=4 nodelay; error_page 429 @later; proxy_pass http://127.0.0.1:{port}; }}"
     );
@@ -91,15 +91,20 @@ async fn every_vector_is_stored_once_through_limits_lost_replies_and_a_restart()
             json!({ "ids": names, "embeddings": vectors, "metadatas": vec![json!({ "k": 1 }); BATCH] }),
         )
     };
-    let mut upserts =
-        stream::iter((0..VECTORS).step_by(BATCH)).map(upsert).buffer_unordered(8).enumerate();
-    while let Some((done, outcome)) = upserts.next().await {
-        json(outcome).await;
-        if done == VECTORS / BATCH / 2 {
-            chroma.take();
-            chroma = Some(start());
+    let mut upserts = stream::iter((0..VECTORS).step_by(BATCH))
+        .map(upsert)
+        .buffer_unordered(8)
+        .then(json)
+        .boxed_local();
+    upserts.by_ref().take(VECTORS / BATCH / 2).count().await;
+    drop(chroma);
+    let restart = async {
+        while !retries.lock().unwrap().contains_key("status 502") {
+            tokio::time::sleep(ms(50)).await;
         }
-    }
+        start()
+    };
+    let (_, _chroma) = tokio::join!(upserts.count(), restart);
     assert_eq!(stored().await, Vec::from_iter(0..VECTORS));
     for id in (0..VECTORS).step_by(250) {
         let found =

@@ -100,10 +100,14 @@ pub fn closed_port() -> (TcpSocket, String) {
     (socket, url)
 }
 
-pub fn client(http2: bool) -> Client<HttpConnector, ReplayBody> {
+pub fn connector() -> HttpConnector {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
-    Client::builder(TokioExecutor::new()).http2_only(http2).build(connector)
+    connector
+}
+
+pub fn client(http2: bool) -> Client<HttpConnector, ReplayBody> {
+    Client::builder(TokioExecutor::new()).http2_only(http2).build(connector())
 }
 
 /// Reads an HTTP/1 request up to the end of its head.

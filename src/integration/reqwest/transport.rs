@@ -3,6 +3,7 @@
 use crate::policy::classify::Redirected;
 use crate::sync::lock;
 use crate::{Deadline, Error, Overrides, ReplayBody};
+use http::response::Builder;
 use http::{Extensions, Request, Response, Uri};
 use reqwest::{Body, ResponseBuilderExt, Url};
 use reqwest_middleware::Next;
@@ -64,14 +65,20 @@ impl Exchange<'_> {
         }
 
         let mut response = result.map_err(from_middleware_error)?;
-        let mut extensions = Response::builder().url(response.url().clone());
-        // reqwest drops the fragment, which is never sent.
-        if url.as_str().split('#').next() != response.url().as_str().split('#').next() {
-            extensions = extensions.extension(Redirected);
+        let (sent, got) = (without_fragment(url), without_fragment(response.url()));
+        if sent != got {
+            response.extensions_mut().insert(Redirected);
         }
-        response
-            .extensions_mut()
-            .extend(extensions.extensions_mut().map(mem::take).unwrap_or_default());
+        // Conversion loses the URL, and only a builder can put it into the extensions.
+        let mut carrier = Response::builder();
+        let swap = |carrier: &mut Builder, response: &mut reqwest::Response| {
+            mem::swap(
+                carrier.extensions_mut().expect("nothing was set"),
+                response.extensions_mut(),
+            );
+        };
+        swap(&mut carrier, &mut response);
+        swap(&mut carrier.url(response.url().clone()), &mut response);
         Ok(response.into())
     }
 }
@@ -85,4 +92,10 @@ fn from_middleware_error(error: reqwest_middleware::Error) -> BoxError {
         reqwest_middleware::Error::Reqwest(error) => error.without_url().into(),
         reqwest_middleware::Error::Middleware(_) => error.into(),
     }
+}
+
+/// reqwest drops the fragment, which is never sent.
+fn without_fragment(url: &Url) -> &str {
+    let text = url.as_str();
+    &text[..text.len() - url.fragment().map_or(0, |fragment| fragment.len() + 1)]
 }
