@@ -1,4 +1,27 @@
-#![doc = include_str!("../docs/overview.md")]
+//! Tower middleware that makes HTTP calls survive transient failure and end on time.
+//!
+//! ```
+//! use tower_backstop::{Attempts, integration::hyper_client, preset};
+//!
+//! # async fn call(request: http::Request<String>) -> Result<(), tower_backstop::Error> {
+//! let client = preset::api().service(hyper_client());
+//! let response = client.request(request).await?;
+//! let tries = response.extensions().get::<Attempts>().unwrap().count();
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | start from a ready set of limits | [`preset`] |
+//! | use hyper, reqwest, async-openai, tonic or axum | [`integration`] |
+//! | set attempts, backoff and hooks | [`RetryLayer`], [`RetryPolicy`], [`Overrides`] |
+//! | say what is safe to send twice | [`Repeat`], [`Routes`] |
+//! | end on time | [`TimeoutBudgetLayer`], [`Deadline`] |
+//! | share a rate limit, or cut the tail | [`Throttle`], [`HedgeLayer`] |
+//! | continue a cut download | [`ResumeLayer`] |
+//! | learn what happened | [`Attempts`], [`Error`] |
+//!
+#![doc = include_str!("../docs/composing.md")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod admit;
@@ -45,9 +68,6 @@ pub mod future {
 /// The pages that no item includes, so that their examples are tested too.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/composing.md")]
-#[doc = include_str!("../docs/providers.md")]
-#[doc = include_str!("../docs/time-limits.md")]
 #[doc = include_str!("../docs/observability.md")]
 #[doc = include_str!("../docs/migrating.md")]
 struct Manual;

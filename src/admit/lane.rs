@@ -1,7 +1,8 @@
 //! One key's queue. It waits; `pace` and `slots` decide for how long.
 
-use super::pace::{Pace, Refusal, Turns, Wait};
-use super::slots::{Mark, Slots};
+use super::pace::{Pace, Turns, Wait};
+use super::slots::Slots;
+use super::ticket::Ticket;
 use crate::sync::lock;
 use crate::time::{FOREVER, seconds};
 use std::future::{pending, poll_fn};
@@ -15,8 +16,6 @@ use tokio::time::{Instant, sleep};
 
 /// Gives a ticket, or `None` as soon as it is clear that the deadline will come first.
 pub(crate) type Admission = Pin<Box<dyn Future<Output = Option<Box<Ticket>>> + Send>>;
-/// Tells other processes of a refusal.
-pub(crate) type Report = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The longest that the head of the queue sleeps on one reading of a pace that may change.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -35,20 +34,20 @@ pub(super) struct Lane {
     /// has drawn stay here for the next.
     queue: tokio::sync::Mutex<Turns>,
     waiting: AtomicUsize,
-    slot_freed: Notify,
+    pub(super) slot_freed: Notify,
     /// Until when everyone is held back.
     hold: watch::Sender<Instant>,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     /// The zero of the local pace's clock.
     epoch: Instant,
     start_rate: Option<f64>,
     #[cfg(feature = "redis")]
-    shared: Option<super::redis::SharedPace>,
+    pub(super) shared: Option<super::redis::SharedPace>,
 }
 
-struct State {
-    pace: Pace,
-    slots: Slots,
+pub(super) struct State {
+    pub(super) pace: Pace,
+    pub(super) slots: Slots,
     /// Seconds between admissions at best, by the latest reading of the pace.
     interval: f64,
 }
@@ -142,11 +141,11 @@ impl Lane {
         pace.wait(turns, 1, now)
     }
 
-    fn clock(&self, now: Instant) -> f64 {
+    pub(super) fn clock(&self, now: Instant) -> f64 {
         (now - self.epoch).as_secs_f64()
     }
 
-    fn hold_for(&self, time: Duration, now: Instant) {
+    pub(super) fn hold_for(&self, time: Duration, now: Instant) {
         let until = now + time.min(FOREVER);
         if !time.is_zero() && until > *self.hold.borrow() {
             self.hold.send_modify(|hold| *hold = until.max(*hold));
@@ -160,57 +159,5 @@ struct Place<'a>(&'a AtomicUsize);
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Leave for one attempt. It occupies a slot until it is dropped.
-pub(crate) struct Ticket {
-    lane: Arc<Lane>,
-    turn: Turns,
-    mark: Mark,
-    sent: Instant,
-}
-
-impl Ticket {
-    pub(crate) fn accepted(&self, now: Instant) {
-        lock(&self.lane.state).slots.accepted(
-            self.mark,
-            (now - self.sent).as_secs_f64(),
-            self.lane.clock(now),
-        );
-    }
-
-    pub(crate) fn refused(&self, hint: Option<Duration>, now: Instant) -> Option<Report> {
-        let (lane, clock) = (&self.lane, self.lane.clock(now));
-        let hint = hint.unwrap_or_default().min(FOREVER);
-        let mut state = lock(&lane.state);
-        let refusal = Refusal {
-            turn: self.turn,
-            hint: hint.as_secs_f64(),
-            latency: (now - self.sent).as_secs_f64(),
-            too_fast: !state.slots.refused(self.mark, hint.as_secs_f64(), clock),
-        };
-        state.pace.refused(refusal, clock);
-        drop(state);
-        lane.hold_for(hint, now);
-
-        #[cfg(feature = "redis")]
-        if let Some(shared) = &lane.shared {
-            shared.refused(refusal);
-            let lane = lane.clone();
-            return Some(Box::pin(async move {
-                if let Some(shared) = &lane.shared {
-                    shared.flush().await;
-                }
-            }));
-        }
-        None
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        lock(&self.lane.state).slots.vacate();
-        self.lane.slot_freed.notify_one();
     }
 }

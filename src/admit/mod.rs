@@ -10,8 +10,10 @@ mod redis;
 mod slots;
 mod table;
 mod throttle;
+mod ticket;
 
-pub(crate) use lane::{Admission, Report, Ticket};
+pub(crate) use lane::Admission;
 pub(crate) use quota::{Quota, Token};
 pub(crate) use table::{KeyFn, Table, key};
 pub use throttle::Throttle;
+pub(crate) use ticket::{Report, Ticket};

@@ -21,6 +21,8 @@ use tower::Layer;
 ///     .layer(RetryLayer::default())
 ///     .concurrency_limit(64);
 /// ```
+///
+#[doc = include_str!("../../docs/time-limits.md")]
 #[derive(Clone, Copy, Debug)]
 pub struct TimeoutBudgetLayer {
     budget: Budget,

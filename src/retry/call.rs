@@ -1,4 +1,4 @@
-//! What a call remembers between attempts, and how it makes the next request.
+//! What a call remembers between attempts.
 
 use super::Ending;
 use super::packed::PackedHeaders;
@@ -7,15 +7,14 @@ use crate::body::{Replay, is_stream};
 use crate::budget::{Budget, Covers, is_upgrade};
 use crate::policy::Settings;
 use crate::policy::classify::Judgement;
-use crate::policy::grpc::{self, GrpcCall};
+use crate::policy::grpc::GrpcCall;
 use crate::policy::schedule::Schedule;
-use crate::time::{earlier, expiry};
-use crate::{Attempts, Deadline, Overrides, ReplayBody, RetryPolicy, StopReason, observe};
+use crate::time::earlier;
+use crate::{Attempts, Deadline, Overrides, RetryPolicy, StopReason, observe};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -25,7 +24,7 @@ pub(super) struct Call {
     pub(super) settings: Arc<Settings>,
     /// Its headers are in `packed`, while that is set.
     pub(super) head: Parts,
-    packed: Option<PackedHeaders>,
+    pub(super) packed: Option<PackedHeaders>,
     pub(super) replay: Replay,
     pub(super) deadline: Option<Deadline>,
     /// A deadline for the response body that streams are spared.
@@ -113,82 +112,6 @@ impl Call {
     pub(super) fn is_stream(&self, response: &HeaderMap) -> bool {
         // Gemini streams this one as a JSON array, under JSON's content type.
         is_stream(response) || self.head.uri.path().ends_with(":streamGenerateContent")
-    }
-
-    /// The next request, and when its attempt timeout runs out.
-    #[inline]
-    pub(super) fn next_request(
-        &mut self,
-        mut now: Instant,
-    ) -> (Request<ReplayBody>, Option<Instant>) {
-        let mut head = self.copy_head();
-        if let Some(deadline) = self.deadline {
-            deadline.stamp(&mut head.extensions);
-        }
-        let body = self.replay.next_body();
-        if self.grpc || self.settings.forward_deadline {
-            self.tell_server(&mut head.headers, now, body.as_bytes().is_none());
-        }
-
-        self.count = self.count.saturating_add(1);
-        if let Some(hook) = &self.settings.before_attempt {
-            hook(self.count, &mut head);
-            // gRPC's header already states this attempt's end, which must not come before ours.
-            now = if self.grpc { now } else { Instant::now() };
-        }
-        if let Some(token) = &mut self.token {
-            token.spend();
-        }
-        (Request::from_parts(head, body), expiry(now, self.settings.attempt_timeout))
-    }
-
-    /// A head to send. What a successful call will not look at again is moved, not cloned.
-    #[inline]
-    fn copy_head(&mut self) -> Parts {
-        let kept = &mut self.head;
-        let mut copy = Request::new(()).into_parts().0;
-        (copy.method, copy.uri, copy.version) =
-            (kept.method.clone(), kept.uri.clone(), kept.version);
-        // The deadline, which a budget has put there, is stamped on each attempt anyway.
-        let spare = kept.extensions.len() == 1 && kept.extensions.get::<Deadline>().is_some();
-        copy.extensions =
-            if spare { mem::take(&mut kept.extensions) } else { kept.extensions.clone() };
-
-        let read_on_success = self.settings.predicate.is_some()
-            || self.settings.key.is_some()
-            || kept.uri.authority().is_none();
-        copy.headers = if self.judgement.cause.is_some() || read_on_success {
-            kept.headers.clone()
-        } else {
-            self.packed = Some(PackedHeaders::new(&kept.headers));
-            mem::take(&mut kept.headers)
-        };
-        copy
-    }
-
-    /// Makes `head` whole again, after a failure.
-    pub(super) fn unpack_head(&mut self) {
-        if let Some(packed) = self.packed.take() {
-            self.head.headers = packed.unpack();
-        }
-    }
-
-    fn tell_server(&self, headers: &mut HeaderMap, now: Instant, uploading: bool) {
-        let spares_body =
-            self.deadline.is_some_and(|deadline| deadline.body != Some(deadline.head));
-        let end = if self.grpc && (uploading || spares_body) {
-            // A server holds a whole stream to this header, and the attempt timeout does not.
-            self.deadline.and_then(|deadline| deadline.body)
-        } else {
-            let attempt = expiry(now, self.settings.attempt_timeout).filter(|_| !uploading);
-            earlier(attempt, self.head_deadline())
-        };
-        if let Some(end) = end {
-            headers.insert(grpc::TIMEOUT, grpc::encode_timeout(end - now));
-        }
-        if self.grpc && self.count > 0 {
-            headers.insert(grpc::PREVIOUS_ATTEMPTS, self.count.into());
-        }
     }
 
     /// Gives the call's last outcome its account, and its body its limits.

@@ -5,6 +5,7 @@ mod call;
 mod decide;
 mod future;
 mod layer;
+mod outgoing;
 mod packed;
 mod service;
 

@@ -28,6 +28,8 @@ type Data = &'static [(Repeat, &'static [&'static str])];
 ///     .with(Repeat::Unsafe, ["PUT /indexes/*/rotate"]);
 /// let policy = RetryPolicy::default().routes(routes).routes(Routes::inference());
 /// ```
+///
+#[doc = include_str!("../../docs/providers.md")]
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Routes {
