@@ -13,6 +13,8 @@ const MAX_RATE: f64 = 1e7;
 /// With nothing known: the first rate, and the time in which it doubles.
 const FIRST_RATE: f64 = 64.0;
 const RAMP_DOUBLING: f64 = 0.12;
+/// Few limits are above this rate, so the search goes ever faster from there.
+const HIGH_RATE: f64 = 4000.0;
 
 /// Where a cycle starts, as a share of the estimate. A hint makes a refusal dearer.
 const START: f64 = 0.97;
@@ -50,7 +52,7 @@ pub(super) struct Cycle {
     period: f64,
     doubling: f64,
     /// For how long callers have been kept waiting. The rate rises only while they are.
-    pub(super) pressed: f64,
+    pressed: f64,
 }
 
 impl Cycle {
@@ -91,6 +93,13 @@ impl Cycle {
         let crept = if self.period > 0.0 { CREEP * creeping / self.period } else { 0.0 };
         let rate = self.start * (1.0 + crept) * ((self.pressed - creeping) / self.doubling).exp2();
         rate.clamp(MIN_RATE, MAX_RATE)
+    }
+
+    /// Callers have been kept waiting for `time` more.
+    pub(super) fn press(&mut self, time: f64) {
+        let haste =
+            if self.period == 0.0 { (self.rate() / HIGH_RATE).clamp(1.0, 16.0) } else { 1.0 };
+        self.pressed += time * haste;
     }
 
     pub(super) fn is_ramping(&self) -> bool {

@@ -77,9 +77,7 @@ impl Lane {
     pub(super) async fn admit(self: Arc<Self>, deadline: Option<Instant>) -> Option<Box<Ticket>> {
         let ahead = self.waiting.fetch_add(1, Relaxed);
         let _place = Place(&self.waiting);
-        let queue_time = seconds(ahead as f64 * lock(&self.state).interval).min(FOREVER);
-        let earliest = Instant::now().max(*self.hold.borrow()) + queue_time;
-        if deadline.is_some_and(|deadline| earliest >= deadline) {
+        if deadline.is_some_and(|deadline| self.earliest_turn(ahead) >= deadline) {
             return None;
         }
 
@@ -95,14 +93,18 @@ impl Lane {
         .await
     }
 
+    fn earliest_turn(&self, ahead: usize) -> Instant {
+        let queue_time = seconds(ahead as f64 * lock(&self.state).interval).min(FOREVER);
+        Instant::now().max(*self.hold.borrow()) + queue_time
+    }
+
     async fn wait_for_turn(self: &Arc<Self>, deadline: Option<Instant>) -> Option<Box<Ticket>> {
         let mut turns = self.queue.lock().await;
         loop {
             while !lock(&self.state).slots.has_room() {
                 self.slot_freed.notified().await;
             }
-            let wait = self.read_pace(&mut turns).await;
-            let now = Instant::now();
+            let (wait, now) = self.read_pace(&mut turns).await;
             self.hold_for(seconds(wait.hold), now);
             let remaining = {
                 let mut state = lock(&self.state);
@@ -124,21 +126,22 @@ impl Lane {
         }
     }
 
-    async fn read_pace(&self, turns: &mut Turns) -> Wait {
+    async fn read_pace(&self, turns: &mut Turns) -> (Wait, Instant) {
         #[cfg(feature = "redis")]
         if let Some(shared) = &self.shared {
             if let Some(wait) = shared.wait(turns, self.waiting.load(Relaxed)).await {
-                return wait;
+                return (wait, Instant::now());
             }
             if let Some(rate) = shared.take_own_rate() {
                 lock(&self.state).pace = Pace::new(Some(rate), self.clock(Instant::now()));
             }
         }
-        let (pace, now) = (&mut lock(&self.state).pace, self.clock(Instant::now()));
-        if !pace.is_current(now) {
-            *pace = Pace::new(self.start_rate, now);
+        let now = Instant::now();
+        let (pace, clock) = (&mut lock(&self.state).pace, self.clock(now));
+        if !pace.is_current(clock) {
+            *pace = Pace::new(self.start_rate, clock);
         }
-        pace.wait(turns, 1, now)
+        (pace.wait(turns, 1, clock), now)
     }
 
     pub(super) fn clock(&self, now: Instant) -> f64 {

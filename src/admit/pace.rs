@@ -133,7 +133,7 @@ impl Pace {
                 self.opened = (from, self.gone());
             }
             let pressed = (now - from).min((drawn - self.due) / rate + SLACK / 2.0);
-            self.cycle.pressed += pressed;
+            self.cycle.press(pressed);
             self.pressed_at = from + pressed;
         }
         self.due = (self.due + (now - from) * rate).min(drawn + 1.0 + rate * SLACK).max(self.due);

@@ -12,6 +12,8 @@ const TEST_PROVEN_AFTER: usize = 48;
 const HINTS_BETWEEN_TESTS: f64 = 16.0;
 /// Raises, each twice the last, after which the limit is dropped.
 const MAX_RAISES: u32 = 4;
+/// Of every so many in flight, one may be on the network and hold no slot on the server.
+const BLURRED: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Slots {
@@ -24,6 +26,7 @@ pub(super) struct Slots {
     accepted: usize,
     test_at: f64,
     last_sent: f64,
+    /// Of the last request that was accepted.
     latency: f64,
     /// The most in flight since the last refusal, or the level of that refusal.
     peak: usize,
@@ -59,7 +62,7 @@ impl Slots {
     /// How long a test must wait, so that it is not refused for coming in a burst.
     pub(super) fn test_delay(&self, now: f64) -> f64 {
         match self.limit {
-            Some(limit) if self.in_flight == limit && limit < 8 => {
+            Some(limit) if self.in_flight == limit && limit < BLURRED => {
                 self.last_sent + self.latency / (limit as f64 + 2.0) - now
             }
             _ => 0.0,
@@ -102,8 +105,7 @@ impl Slots {
             return self.proven;
         }
 
-        // Requests that are still on the network blur the level by a little.
-        let is_at = |&cap: &usize| match cap / 8 {
+        let is_at = |&cap: &usize| match cap / BLURRED {
             0 => level == cap && mark.new_peak,
             blur => level.abs_diff(cap) <= blur + 1 && self.peak <= level + blur + 2,
         };

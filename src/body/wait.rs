@@ -87,6 +87,6 @@ impl Wait {
         let armed = self.is_armed();
         let this = self.project();
         (*this.until, *this.frames) = (None, this.frames.wrapping_add(1));
-        armed && *this.frames % BURST != 0
+        armed && !this.frames.is_multiple_of(BURST)
     }
 }
