@@ -5,7 +5,7 @@
 use clap::Parser;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use http_body_util::BodyExt;
-use std::io::Write;
+use std::io::{IsTerminal, Write, stderr};
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -67,7 +67,8 @@ fn duration(text: &str) -> Result<Duration, BoxError> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_writer(stderr).with_ansi(stderr().is_terminal());
+    log.with_target(false).init();
     fetch(Args::parse()).await.unwrap_or_else(|error| {
         eprintln!("error: {error}");
         std::iter::successors(error.source(), |cause| cause.source())
