@@ -112,9 +112,21 @@ mod tests {
     fn zero_past_negative_and_unreadable_are_no_hint() {
         let past = "Sun, 06 Nov 1994 08:49:30 GMT";
         let edge = "18446744073709551615s 1000000000ns";
-        for text in
-            ["0", "0s", "-5", "", ",", "soon", "NaN", "inf", "1.2.3", "784111700", past, edge]
-        {
+        for text in [
+            "0",
+            "0s",
+            "-5",
+            "",
+            ",",
+            "soon",
+            "123456x",
+            "NaN",
+            "inf",
+            "1.2.3",
+            "784111700",
+            past,
+            edge,
+        ] {
             assert_eq!(hint(&[("retry-after", text)]), None, "{text}");
         }
     }

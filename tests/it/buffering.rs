@@ -109,3 +109,11 @@ async fn a_failed_response_that_was_read_ahead_comes_back_as_it_was() {
     assert!(!trailed.is_end_stream());
     assert!(trailed.frame().await.unwrap().unwrap().is_trailers() && trailed.is_end_stream());
 }
+
+#[tokio::test(start_paused = true)]
+async fn buffering_times_the_silence_before_the_first_frame_and_after_each() {
+    let slow = [data("a"), Wait(900), data("b"), Wait(900), data("c")];
+    let mock = Mock::new([status(200).body([Stall]), status(200).body(slow)]);
+    let response = stack(secs(60), buffering(), mock.clone()).request(get()).await.unwrap();
+    assert_eq!((text(response).await.unwrap(), mock.times()), ("abc".into(), vec![0, 1500]));
+}

@@ -72,3 +72,18 @@ async fn each_attempt_edits_a_fresh_copy_of_the_whole_head() {
     assert_eq!(mock.headers("key"), ["k", "k", "k"]);
     assert!(mock.seen().iter().all(|seen| seen.head.extensions.get() == Some(&7_u8)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_predicate_and_the_key_see_the_headers_also_on_a_success() {
+    let predicate = exact().retry_if(|outcome| {
+        assert_eq!(outcome.request().headers["tenant"], "a");
+        outcome.verdict()
+    });
+    let keyed = exact().key_by(|head| head.headers["tenant"].to_str().unwrap().into());
+    for policy in [predicate, keyed] {
+        let client = stack(secs(60), policy, Mock::new([status(503), status(200)]));
+        for count in [2, 1] {
+            assert_eq!(tally(&client.request(get().header("tenant", "a")).await), (count, Success));
+        }
+    }
+}

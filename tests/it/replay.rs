@@ -189,3 +189,17 @@ async fn a_retry_has_the_very_same_head() {
     }
     assert_eq!(mock.count(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_says_that_it_has_ended_only_after_its_last_frame() {
+    for body in [vec![data("a"), data("b")], vec![data("a"), Trailers]] {
+        let mut hand = ByHand::start(exact(), upload(body));
+        hand.answer(0, 429).await.collect().await.unwrap();
+        let mut replay = hand.answer(0, 200).await;
+        for _ in 0..2 {
+            assert!(!replay.is_end_stream());
+            replay.frame().await.unwrap().unwrap();
+        }
+        assert!(replay.is_end_stream());
+    }
+}

@@ -164,3 +164,25 @@ async fn calls_go_on_when_redis_is_down_or_silent() {
         assert_eq!(tally(&client.request(post()).await), (2, StopReason::Success));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_is_no_refusal_holds_nobody() {
+    let mock = Mock::new([status(500).hint("30"), status(200)]);
+    let client = preset::batch().service(mock.clone());
+    client.request(post()).await.unwrap();
+    client.request(post()).await.unwrap();
+    assert_eq!(mock.times(), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_learnt_is_forgotten_after_five_minutes_unused() {
+    for (idle, remembers) in [(290, true), (310, false)] {
+        let mock = Mock::new([status(429), status(200)]);
+        let client = preset::batch().service(mock.clone());
+        client.request(post()).await.unwrap();
+        sleep(secs(idle)).await;
+        let start = mock.now();
+        join_all((0..6).map(|_| client.request(post()))).await;
+        assert_eq!(mock.now() > start, remembers);
+    }
+}

@@ -283,3 +283,21 @@ async fn a_body_that_moves_to_another_task_keeps_its_limits() {
     let moved = tokio::time::timeout(ms(601), tokio::spawn(text(body))).await;
     assert_eq!(moved.unwrap().unwrap().unwrap_err().kind(), ErrorKind::IdleTimeout);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_has_waited_once_and_is_then_always_ready_ends_at_the_deadline() {
+    let mock = Mock::new([status(200).body([Wait(1), data("a"), data("b"), data("c")])]);
+    let mut response = TimeoutBudgetLayer::new(secs(1)).layer(mock).request(get()).await.unwrap();
+    next(response.body_mut()).await.unwrap();
+    sleep(secs(2)).await;
+    assert_eq!(next(response.body_mut()).await.unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+}
+
+#[tokio::test]
+async fn a_reader_that_blocks_its_thread_still_meets_the_deadline() {
+    let mock = Mock::new([status(200).body([vec![Wait(1)], vec![data("a"); 40]].concat())]);
+    let mut response = TimeoutBudgetLayer::new(ms(300)).layer(mock).request(get()).await.unwrap();
+    next(response.body_mut()).await.unwrap();
+    std::thread::sleep(ms(300));
+    assert_eq!(text(response).await.unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+}

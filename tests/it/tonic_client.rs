@@ -232,3 +232,16 @@ async fn a_budget_that_ends_at_the_head_sets_the_server_no_limit() {
     PointsClient::new(server.under(qdrant().until_head())).count(named("a")).await.unwrap();
     assert_eq!(server.metadata("grpc-timeout"), [""]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_cancels_at_our_grpc_timeout_is_our_attempt_timeout() {
+    use crate::support::{Mock, status};
+    for (after, code, count) in [(5000, Code::DeadlineExceeded, 3), (4999, Code::Cancelled, 1)] {
+        let mock = Mock::new([status(200).header("grpc-status", "1").after(after)]);
+        let failure = PointsClient::new(Grpc::new(qdrant(), mock.clone()))
+            .count(named("a"))
+            .await
+            .unwrap_err();
+        assert_eq!((failure.code(), mock.count()), (code, count));
+    }
+}

@@ -313,3 +313,30 @@ async fn a_connect_timeout_was_never_sent() {
         (ErrorKind::Connect, 3, false)
     );
 }
+
+#[tokio::test]
+async fn a_request_that_hyper_drops_before_dispatch_was_never_sent() {
+    let server = Server::mock(&Mock::new([status(200)])).await;
+    let address = server.address;
+    let inner = tower::service_fn(|request: Request<tower_backstop::ReplayBody>| async move {
+        let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        let response = sender.send_request(request);
+        drop(connection);
+        response.await
+    });
+    let error = stack(secs(20), quick(), inner).request(post()).await.unwrap_err();
+    assert_eq!((error.attempts().count(), error.attempts().may_have_run()), (3, false));
+    assert!(error.to_string().contains("closed before sending"), "{error}");
+}
+
+#[tokio::test]
+async fn a_body_shorter_than_its_content_length_gets_one_attempt() {
+    let server = Server::mock(&Mock::new([status(200)])).await;
+    let request =
+        to("PUT", &server.url("/")).header("content-length", "9").map(|_| pieces([data("a")]));
+    assert_eq!(
+        tally(&stack(secs(20), quick(), client(false)).request(request).await),
+        (1, NotTransient)
+    );
+}
