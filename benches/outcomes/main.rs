@@ -114,7 +114,11 @@ fn rate_limits(panels: &mut Vec<Panel>) {
     }
     println!("\nOff target:");
     for (limit, Drain { refusals, time, .. }) in ours().filter(|(_, drain)| !drain.is_on_target()) {
-        println!("  {refusals:.3} refusals, {time:.2}x: {:.3?}, {:?}", limit.config, limit.load);
+        let Config { fault, hint, latency, network, change } = limit.config;
+        println!(
+            "  {refusals:.3} refusals, {time:.2}x: {fault:.1?}, hint {hint}, latency {latency:.3}, network {network:.3}, change {change:?}, {:?}",
+            limit.load
+        );
     }
 
     let mut panel = |title, unit, digits, figure| {

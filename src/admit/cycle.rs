@@ -4,8 +4,8 @@
 //! rate, be it kept by a bucket or by a window. A cycle starts a little under that rate and creeps
 //! upward until the next refusal. If none comes the limit has risen, and the rate starts to double.
 //!
-//! The numbers were fitted on the servers of `benches/outcomes`, which also has servers to check
-//! them on that had no part in the fitting.
+//! The numbers were fitted on servers like the listed ones of `benches/outcomes`. Check a change on
+//! those that it draws at random, which have had no part in the fitting.
 
 const MIN_RATE: f64 = 1.0 / 60.0;
 const MAX_RATE: f64 = 1e7;
