@@ -66,7 +66,9 @@ impl Call {
             None => classify::response(&self.settings, &self.head, reply),
         };
         if judgement.cause.is_some() {
-            if response.extensions().get::<Redirected>().is_some() {
+            if response.extensions().get::<Redirected>().is_some()
+                && !self.settings.assume_no_redirects
+            {
                 judgement.reach = Reach::MayHaveRun;
             }
             // The server is still working on the attempt whose reply was lost.

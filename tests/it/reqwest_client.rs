@@ -62,7 +62,7 @@ async fn a_307_is_followed_with_its_body() {
 #[tokio::test]
 async fn a_post_that_ran_is_not_repeated_when_its_redirect_fails() {
     let (_port, closed) = closed_port();
-    for target in [&*closed, "/result"] {
+    for target in [&*closed, "/result", "/"] {
         let mock = Mock::new([status(303).header("location", target), status(429)]);
         let server = Server::mock(&mock).await;
         let attempts = match client(preset()).post(server.url("/")).body("payload").send().await {

@@ -2,6 +2,7 @@
 
 mod convert;
 mod transport;
+mod witness;
 
 use crate::{HedgeLayer, Preset, ReplayBody, RetryLayer, TimeoutBudgetLayer};
 use http::Extensions;

@@ -1,5 +1,6 @@
 //! The rest of a middleware chain, as the inner service of a layer.
 
+use super::witness::Witness;
 use crate::policy::classify::Redirected;
 use crate::sync::lock;
 use crate::{Deadline, Error, Overrides, ReplayBody};
@@ -50,13 +51,16 @@ impl Exchange<'_> {
         let mut request = reqwest::Request::new(head.method, url.clone());
         (*request.headers_mut(), *request.version_mut()) = (head.headers, head.version);
         *request.timeout_mut() = self.timeout;
+        let mut witness = Witness::default();
         // reqwest follows a 307 only with a body that it holds in memory itself.
         *request.body_mut() = Some(match body.as_bytes() {
-            Some(bytes) => bytes.clone().into(),
+            Some(bytes) if bytes.is_empty() => Body::default(),
+            Some(bytes) => witness.watch(bytes.clone()).into(),
             None => Body::wrap(body),
         });
 
-        let result = self.next.clone().run(request, &mut head.extensions).await;
+        let call = self.next.clone().run(request, &mut head.extensions);
+        let (result, became_get) = witness.outlived_by(call).await;
         // Middleware further out sees what middleware further in has added, but not our own state.
         head.extensions.remove::<Deadline>();
         head.extensions.remove::<Overrides>();
@@ -66,7 +70,7 @@ impl Exchange<'_> {
 
         let mut response = result.map_err(from_middleware_error)?;
         let (sent, got) = (without_fragment(url), without_fragment(response.url()));
-        if sent != got {
+        if became_get || sent != got {
             response.extensions_mut().insert(Redirected);
         }
         // Conversion loses the URL, and only a builder can put it into the extensions.
