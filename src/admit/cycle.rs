@@ -7,6 +7,8 @@
 //! The numbers were fitted on servers like the listed ones of `benches/outcomes`. Check a change on
 //! those that it draws at random, which have had no part in the fitting.
 
+use std::f64::consts::LN_2;
+
 const MIN_RATE: f64 = 1.0 / 60.0;
 const MAX_RATE: f64 = 1e7;
 
@@ -93,6 +95,17 @@ impl Cycle {
         let crept = if self.period > 0.0 { CREEP * creeping / self.period } else { 0.0 };
         let rate = self.start * (1.0 + crept) * ((self.pressed - creeping) / self.doubling).exp2();
         rate.clamp(MIN_RATE, MAX_RATE)
+    }
+
+    /// A time by which `turns` more may have fallen due. Further back in a shared queue it is the
+    /// soonest that they could, or those who slept through a rise would all wake late, in a burst.
+    pub(super) fn time_for(&self, turns: f64) -> f64 {
+        let steady = turns / self.rate();
+        if turns <= 1.0 {
+            steady
+        } else {
+            self.doubling * (steady * LN_2 / self.doubling).ln_1p() / LN_2
+        }
     }
 
     /// Callers have been kept waiting for `time` more.

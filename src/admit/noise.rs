@@ -9,6 +9,8 @@ const STRETCH: u32 = 10;
 const STRIKES: u32 = 2;
 /// A greater share refused is a limit that has not been got under yet.
 const MAX_SHARE: f64 = 0.5;
+/// The greatest share that is forgiven, so that a real limit always shows through.
+const MAX_FORGIVEN: f64 = 0.6;
 /// The most forgiveness that can be saved up, in refusals.
 const MAX_SAVED: f64 = 16.0;
 
@@ -38,7 +40,8 @@ impl Noise {
     pub(super) fn forgives(&mut self, sent: u64, now: f64) -> bool {
         let requests = sent.saturating_sub(self.sent_before).max(1) as f64;
         if self.strikes >= STRIKES {
-            self.saved = (self.saved + 2.5 * self.share * requests).min(MAX_SAVED) - 1.0;
+            self.saved =
+                (self.saved + (2.5 * self.share).min(MAX_FORGIVEN) * requests).min(MAX_SAVED) - 1.0;
             self.sent_before = sent;
             if self.saved < 0.0 {
                 *self = Self { sent_before: sent, since: now, ..Self::default() };
@@ -61,5 +64,23 @@ impl Noise {
                 (sent, now, 0, MAX_SAVED / 2.0);
         }
         self.strikes >= STRIKES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_that_survive_slowing_down_are_forgiven_until_all_are_refused() {
+        let (mut noise, mut now) = (Noise::default(), 0.0);
+        // Four in every nine are refused, ever more slowly.
+        let forgiven = (1..=60).map(|refusal| {
+            now += 1.07_f64.powi(refusal);
+            noise.forgives(refusal as u64 * 9 / 4, now)
+        });
+        let forgiven = Vec::from_iter(forgiven);
+        assert!(!forgiven[..29].contains(&true) && !forgiven[29..].contains(&false));
+        assert!((136..180).any(|sent| !noise.forgives(sent, now)));
     }
 }

@@ -147,7 +147,9 @@ impl Pace {
             self.drawn += count;
         }
         let total = match turns.next > self.gone() {
-            true => (self.resume_at - now).max(0.0) + (turns.next as f64 - self.due) / self.rate(),
+            true => {
+                (self.resume_at - now).max(0.0) + self.cycle.time_for(turns.next as f64 - self.due)
+            }
             false => self.hold(now),
         };
         Wait { total, hold: self.hold(now), interval: self.interval() }
@@ -199,5 +201,21 @@ impl Pace {
     fn hold_for(&mut self, time: f64, alone: f64, now: f64) {
         self.hold_until = self.hold_until.max(now + time);
         self.resume_at = self.resume_at.max(self.hold_until + alone);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waiter_far_back_does_not_sleep_through_a_rise() {
+        let mut pace = Pace::new(None, 0.0);
+        pace.wait(&mut Turns::default(), 160, 0.0);
+        let mut last = Turns::default();
+        let told = pace.wait(&mut last, 1, 0.0).total;
+        let mut ticks = (1..9000).map(|millis| f64::from(millis) / 1000.0);
+        let due = ticks.find(|&now| pace.wait(&mut last, 1, now).total == 0.0).unwrap();
+        assert!((0.9 * due..=due).contains(&told), "told {told}, due at {due}");
     }
 }
