@@ -90,17 +90,17 @@ fn grpc_server() -> axum::Router {
     })
 }
 
-fn tower_caller<S, Q: From<Bytes> + Send + 'static, B>(
+/// `Q` is the type of the request body.
+fn caller<Q: From<Bytes> + Send + 'static, B>(
     method: &'static str,
     url: &str,
-    service: S,
+    service: impl Service<Request<Q>, Response = Response<B>, Error: std::fmt::Debug, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static,
 ) -> Caller
 where
-    S: Service<Request<Q>, Response = Response<B>, Error: std::fmt::Debug, Future: Send>
-        + Clone
-        + Send
-        + Sync
-        + 'static,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin,
 {
     let uri: http::Uri = url.parse().unwrap();
@@ -114,18 +114,6 @@ where
             assert_eq!(drain(call.await.unwrap().into_body()).await, work.expected())
         })
     })
-}
-
-fn caller<S, B>(method: &'static str, url: &str, service: S) -> Caller
-where
-    S: Service<Request<ReplayBody>, Response = Response<B>, Error: std::fmt::Debug, Future: Send>
-        + Clone
-        + Send
-        + Sync
-        + 'static,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin,
-{
-    tower_caller(method, url, service)
 }
 
 fn reqwest_caller(url: &str, client: ClientWithMiddleware) -> Caller {
@@ -179,8 +167,9 @@ where
 /// Groups of contenders. The first of each is its bare client.
 fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static str, Caller)>> {
     let url = &http.url("/v1/embeddings");
-    let over_hyper =
-        |preset: tower_backstop::Preset| caller("POST", url, preset.service(client(false)));
+    let over_hyper = |preset: tower_backstop::Preset| {
+        caller::<ReplayBody, _>("POST", url, preset.service(client(false)))
+    };
     let stack =
         support::stack(secs(30), RetryPolicy::default().attempt_timeout(secs(10)), client(false));
     let tower =
@@ -197,10 +186,13 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
     let qdrant = || preset::vector_store(VectorStore::Qdrant);
     vec![
         vec![
-            ("hyper", caller("POST", url, client(false))),
-            ("hyper, a second bare client (noise)", caller("POST", url, client(false))),
-            ("hyper, tower timeout + retry + timeout", tower_caller("POST", url, tower)),
-            ("hyper, budget + retry", caller("POST", url, stack)),
+            ("hyper", caller::<ReplayBody, _>("POST", url, client(false))),
+            (
+                "hyper, a second bare client (noise)",
+                caller::<ReplayBody, _>("POST", url, client(false)),
+            ),
+            ("hyper, tower timeout + retry + timeout", caller("POST", url, tower)),
+            ("hyper, budget + retry", caller::<ReplayBody, _>("POST", url, stack)),
             ("hyper, api()", over_hyper(preset::api())),
             ("hyper, interactive()", over_hyper(preset::interactive())),
             ("hyper, llm()", over_hyper(preset::llm())),
@@ -209,13 +201,19 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
             ("hyper, batch()", over_hyper(preset::batch())),
             (
                 "axum server, DeadlineLayer",
-                caller("POST", &promised.url("/v1/embeddings"), client(false)),
+                caller::<ReplayBody, _>("POST", &promised.url("/v1/embeddings"), client(false)),
             ),
         ],
         vec![
-            ("hyper GET", caller("GET", url, client(false))),
-            ("hyper, HedgeLayer", caller("GET", url, HedgeLayer::default().layer(client(false)))),
-            ("hyper, ResumeLayer", caller("GET", url, ResumeLayer::default().layer(client(false)))),
+            ("hyper GET", caller::<ReplayBody, _>("GET", url, client(false))),
+            (
+                "hyper, HedgeLayer",
+                caller::<ReplayBody, _>("GET", url, HedgeLayer::default().layer(client(false))),
+            ),
+            (
+                "hyper, ResumeLayer",
+                caller::<ReplayBody, _>("GET", url, ResumeLayer::default().layer(client(false))),
+            ),
         ],
         vec![
             ("reqwest", reqwest_caller(url, reqwest().build())),

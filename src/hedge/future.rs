@@ -2,7 +2,7 @@ use super::history::History;
 use crate::ReplayBody;
 use crate::alarm::Alarm;
 use crate::body::Replay;
-use crate::policy::grpc;
+use crate::policy::{classify, grpc};
 use crate::sync::lock;
 use http::request::Parts;
 use http::{Request, Response};
@@ -127,8 +127,7 @@ fn finished<F: Future>(mut slot: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> O
 }
 
 fn is_good<R>(response: &Response<R>) -> bool {
-    !matches!(response.status().as_u16(), 408 | 429 | 500..)
-        && grpc::failure_code(response.headers()).is_none()
+    !classify::is_passing(response.status()) && grpc::failure_code(response.headers()).is_none()
 }
 
 impl<S, F, T> fmt::Debug for ResponseFuture<S, F, T> {

@@ -45,6 +45,11 @@ impl Judgement {
 #[derive(Clone, Copy)]
 pub(crate) struct Redirected;
 
+/// Whether a status may pass with time, for the layers that have no policy to ask.
+pub(crate) fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500..)
+}
+
 #[inline]
 pub(crate) fn response(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement {
     if reply.status.as_u16() >= 400 || settings.statuses.contains(reply.status) {

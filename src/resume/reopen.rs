@@ -1,7 +1,7 @@
 //! Asking for the rest of a download.
 
 use super::download::{Download, Mismatch};
-use crate::policy::{Backoff, hint, transport};
+use crate::policy::{Backoff, classify, hint, transport};
 use crate::time::earlier;
 use crate::{Deadline, Error, ErrorKind, ReplayBody, observe};
 use http::request::Parts;
@@ -85,7 +85,7 @@ where
         }
         // A retry layer beneath has made its own attempts, which ours must not multiply.
         match service.call(Request::from_parts(head.clone(), ReplayBody::default())).await {
-            Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500..) => {
+            Ok(response) if classify::is_passing(response.status()) => {
                 if response
                     .extensions()
                     .get::<crate::Attempts>()
