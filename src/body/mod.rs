@@ -1,12 +1,14 @@
 //! Request bodies that can be sent again, and response bodies that end on time.
 
 mod held;
+mod progress;
 mod recording;
 mod replay;
 mod request;
 mod response;
 mod wait;
 
+pub(crate) use progress::Progress;
 pub(crate) use replay::Replay;
 #[cfg(feature = "reqwest")]
 pub(crate) use replay::ready_bytes;

@@ -13,7 +13,6 @@ use std::collections::VecDeque;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
-use tokio::time::Instant;
 use tower::BoxError;
 
 const GIVEN_UP: &str = "this attempt was given up";
@@ -45,8 +44,6 @@ pub(super) struct Recording {
     limit: usize,
     /// The source's hint before any of it was read.
     pub(super) size_hint: SizeHint,
-    /// When the holder last took a frame.
-    pub(super) progress: Option<Instant>,
     holder: u32,
     cursor: usize,
     trailers_sent: bool,
@@ -67,7 +64,6 @@ impl Recording {
             bytes: 0,
             limit,
             size_hint,
-            progress: None,
             holder: 0,
             cursor: 0,
             trailers_sent: false,
@@ -82,6 +78,19 @@ impl Recording {
             trailers: self.trailers.clone(),
             ..Self::with(self.size_hint, Source::Ended, self.limit)
         })
+    }
+
+    /// The whole body, if it is one frame and its end is there without waiting.
+    #[cfg(feature = "tonic")]
+    pub(super) fn read_if_one_frame(&mut self) -> Option<Bytes> {
+        let mut cx = Context::from_waker(Waker::noop());
+        for _ in 0..2 {
+            if matches!(self.source, Source::Open(_)) && self.pull(&mut cx).is_pending() {
+                return None;
+            }
+        }
+        let whole = matches!(self.source, Source::Ended) && self.trailers.is_none();
+        self.frames.front().filter(|_| whole && self.frames.len() == 1).cloned()
     }
 
     pub(super) fn can_replay(&self) -> bool {
@@ -104,7 +113,6 @@ impl Recording {
         self.holder = self.holder.wrapping_add(1);
         self.cursor = 0;
         self.trailers_sent = false;
-        self.progress = None;
         self.wake();
         self.holder
     }
@@ -138,6 +146,10 @@ impl Recording {
         }
     }
 
+    pub(super) fn is_held_by(&self, reader: u32) -> bool {
+        reader == self.holder && !matches!(self.source, Source::Failed(None))
+    }
+
     /// Whether the holder has been given everything.
     pub(super) fn is_drained(&self) -> bool {
         matches!(self.source, Source::Ended)
@@ -154,9 +166,8 @@ impl Recording {
             return Poll::Ready(Some(Err(GIVEN_UP.into())));
         }
         let poll = self.poll_next(cx);
-        match poll {
-            Poll::Pending => self.waker = Some(cx.waker().clone()),
-            Poll::Ready(_) => self.progress = Some(Instant::now()),
+        if poll.is_pending() {
+            self.waker = Some(cx.waker().clone());
         }
         poll
     }

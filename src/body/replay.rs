@@ -1,5 +1,6 @@
 //! The call's own handle on its request body.
 
+use super::progress::Progress;
 use super::recording::Recording;
 use super::request::ReplayBody;
 use crate::Error;
@@ -11,17 +12,22 @@ use std::any::Any;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
-use tokio::time::Instant;
 use tower::BoxError;
 
 /// Hands a [`ReplayBody`] to each attempt. Dropping it before [`release`](Self::release) fails an
 /// upload that is still going on.
-pub(crate) enum Replay {
+pub(crate) struct Replay {
+    source: Source,
+    /// Of the attempt that the body came from, where a layer further out is one of ours.
+    outer: Option<Progress>,
+}
+
+enum Source {
     Whole(Bytes),
     Stream(Shared),
 }
 
-pub(crate) struct Shared {
+struct Shared {
     recording: Arc<Mutex<Recording>>,
     released: bool,
 }
@@ -34,6 +40,12 @@ impl Drop for Shared {
     }
 }
 
+impl Source {
+    fn stream(recording: Recording) -> Self {
+        Self::Stream(Shared { recording: Arc::new(Mutex::new(recording)), released: false })
+    }
+}
+
 impl Replay {
     pub(crate) const DEFAULT_LIMIT: usize = 16 * 1024 * 1024;
 
@@ -43,16 +55,19 @@ impl Replay {
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let any: &dyn Any = &body;
-        if body.is_end_stream() {
-            Self::Whole(Bytes::new())
-        } else if let Some(bytes) = any.downcast_ref().and_then(ReplayBody::as_bytes) {
-            Self::Whole(bytes.clone())
+        let ours = any.downcast_ref::<ReplayBody>();
+        let outer = ours.and_then(|body| body.progress.clone());
+        let source = if body.is_end_stream() {
+            Source::Whole(Bytes::new())
+        } else if let Some(bytes) = ours.and_then(ReplayBody::as_bytes) {
+            Source::Whole(bytes.clone())
         } else if any.is::<Full<Bytes>>() || any.is::<String>() {
-            // These are one frame that is always ready, and need no shared state.
-            Self::Whole(ready_bytes(body))
+            // These are one frame that is always ready, and need no recording.
+            Source::Whole(ready_bytes(body))
         } else {
-            Self::stream(Recording::new(Box::pin(body.map_err(Into::into)), limit))
-        }
+            Source::stream(Recording::new(Box::pin(body.map_err(Into::into)), limit))
+        };
+        Self { source, outer }
     }
 
     /// tonic gives no size for a request, but a unary one is all there at its first poll. Anything
@@ -60,35 +75,38 @@ impl Replay {
     #[cfg(feature = "tonic")]
     pub(crate) fn whole_if_unary(body: tonic::body::Body) -> ReplayBody {
         let replay = Self::new(body, usize::MAX);
-        let (mut reader, mut cx) = (pin!(replay.next_body()), Context::from_waker(Waker::noop()));
-        if let Poll::Ready(Some(Ok(frame))) = reader.as_mut().poll_frame(&mut cx)
-            && let Ok(message) = frame.into_data()
-            && let Poll::Ready(None) = reader.poll_frame(&mut cx)
-        {
-            return message.into();
-        }
-        replay.into_body()
-    }
-
-    fn stream(recording: Recording) -> Self {
-        Self::Stream(Shared { recording: Arc::new(Mutex::new(recording)), released: false })
+        replay
+            .with(Recording::read_if_one_frame)
+            .flatten()
+            .map_or_else(|| replay.into_body(), Into::into)
     }
 
     #[inline]
     fn with<T>(&self, f: impl FnOnce(&mut Recording) -> T) -> Option<T> {
-        match self {
-            Self::Whole(_) => None,
-            Self::Stream(shared) => Some(f(&mut lock(&shared.recording))),
+        match &self.source {
+            Source::Whole(_) => None,
+            Source::Stream(shared) => Some(f(&mut lock(&shared.recording))),
         }
     }
 
     /// The body for the next attempt. An earlier attempt that still holds one gets an error.
     #[inline]
     pub(crate) fn next_body(&self) -> ReplayBody {
-        match self {
-            Self::Whole(bytes) => bytes.clone().into(),
-            Self::Stream(shared) => ReplayBody::take_over(shared.recording.clone()),
-        }
+        let mut body = match &self.source {
+            Source::Whole(bytes) => bytes.clone().into(),
+            Source::Stream(shared) => ReplayBody::take_over(shared.recording.clone()),
+        };
+        body.progress = self.outer.clone();
+        body
+    }
+
+    /// [`next_body`](Self::next_body), and what becomes of it. An empty body has nothing to tell.
+    #[inline]
+    pub(crate) fn next_watched_body(&self) -> (ReplayBody, Option<Progress>) {
+        let mut body = self.next_body();
+        body.progress = (!body.is_end_stream()).then(|| Progress::within(body.progress.take()));
+        let progress = body.progress.clone();
+        (body, progress)
     }
 
     /// The body for the only attempt. Nothing more is recorded.
@@ -102,7 +120,7 @@ impl Replay {
     pub(crate) fn snapshot(&self) -> Option<ReplayBody> {
         match self.with(|recording| recording.snapshot()) {
             None => Some(self.next_body()),
-            Some(copy) => Some(Self::stream(copy?).into_body()),
+            Some(copy) => Some(Self { source: Source::stream(copy?), outer: None }.into_body()),
         }
     }
 
@@ -113,11 +131,6 @@ impl Replay {
     /// The error of the caller's own body, if it failed.
     pub(crate) fn error(&self) -> Option<Error> {
         self.with(|recording| recording.error()).flatten()
-    }
-
-    /// When the current attempt last took a frame.
-    pub(crate) fn progress(&self) -> Option<Instant> {
-        self.with(|recording| recording.progress).flatten()
     }
 
     /// Lets the current attempt upload on, but not so far that no other could follow.
@@ -133,7 +146,7 @@ impl Replay {
     /// Frees the recording, and leaves the rest of the body to the current attempt.
     #[inline]
     pub(crate) fn release(&mut self) {
-        if let Self::Stream(shared) = self {
+        if let Source::Stream(shared) = &mut self.source {
             lock(&shared.recording).release();
             shared.released = true;
         }

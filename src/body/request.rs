@@ -1,5 +1,6 @@
 //! The request body that the inner service receives.
 
+use super::progress::{CHUNK, Progress};
 use super::recording::Recording;
 use crate::sync::lock;
 use bytes::Bytes;
@@ -8,13 +9,17 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
+use tokio::time::Instant;
 use tower::BoxError;
 
 /// The request body that the inner service receives: one attempt's view of the caller's body.
 ///
 /// It gives exactly the caller's bytes and trailers, or fails. It is also a ready body for your own
 /// requests, through `From<Bytes>` and `Default`.
-pub struct ReplayBody(Kind);
+pub struct ReplayBody {
+    kind: Kind,
+    pub(crate) progress: Option<Progress>,
+}
 
 enum Kind {
     Whole(Bytes),
@@ -24,6 +29,8 @@ enum Kind {
 struct Reader {
     recording: Arc<Mutex<Recording>>,
     id: u32,
+    /// The rest of a frame that is longer than a chunk.
+    rest: Bytes,
     /// Kept here, so that a later attempt's progress never shows through.
     remaining: SizeHint,
     done: bool,
@@ -35,13 +42,27 @@ impl ReplayBody {
         let id = recording.take_over();
         let (remaining, done) = (recording.size_hint, recording.is_drained());
         drop(recording);
-        Self(Kind::Stream(Reader { recording: shared, id, remaining, done }))
+        Self {
+            kind: Kind::Stream(Reader {
+                recording: shared,
+                id,
+                rest: Bytes::new(),
+                remaining,
+                done,
+            }),
+            progress: None,
+        }
+    }
+
+    /// Whether it takes the transport more than one frame to send.
+    pub(crate) fn is_upload(&self) -> bool {
+        self.as_bytes().is_none_or(|bytes| bytes.len() > CHUNK)
     }
 
     /// The whole body, if it is one piece in memory.
     #[inline]
     pub(crate) fn as_bytes(&self) -> Option<&Bytes> {
-        match &self.0 {
+        match &self.kind {
             Kind::Whole(bytes) => Some(bytes),
             Kind::Stream(_) => None,
         }
@@ -56,17 +77,43 @@ impl Body for ReplayBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let reader = match &mut self.get_mut().0 {
+        let Self { kind, progress } = self.get_mut();
+        let reader = match kind {
             Kind::Whole(bytes) if bytes.is_empty() => return Poll::Ready(None),
-            Kind::Whole(bytes) => return Poll::Ready(Some(Ok(Frame::data(mem::take(bytes))))),
+            Kind::Whole(bytes) => {
+                let chunked = bytes.len() > CHUNK;
+                let data = if chunked { bytes.split_to(CHUNK) } else { mem::take(bytes) };
+                if let Some(progress) = progress {
+                    progress.mark_read();
+                    if chunked || progress.advanced().is_some() {
+                        progress.advance(Instant::now());
+                    }
+                }
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
             Kind::Stream(reader) if reader.done => return Poll::Ready(None),
             Kind::Stream(reader) => reader,
         };
         let mut recording = lock(&reader.recording);
-        let frame = ready!(recording.poll_frame(reader.id, cx));
+        let frame = if !reader.rest.is_empty() && recording.is_held_by(reader.id) {
+            Some(Ok(Frame::data(mem::take(&mut reader.rest))))
+        } else {
+            ready!(recording.poll_frame(reader.id, cx))
+        };
+        let mut first_chunk = |mut data: Bytes| {
+            if data.len() > CHUNK {
+                reader.rest = data.split_off(CHUNK);
+            }
+            data
+        };
+        let frame = frame.map(|frame| frame.map(|frame| frame.map_data(&mut first_chunk)));
+        if let Some(progress) = progress {
+            progress.mark_read();
+            progress.advance(Instant::now());
+        }
         match &frame {
             Some(Ok(frame)) => {
-                reader.done = recording.is_drained();
+                reader.done = reader.rest.is_empty() && recording.is_drained();
                 let sent = frame.data_ref().map_or(0, Bytes::len) as u64;
                 let hint = &mut reader.remaining;
                 hint.set_lower(hint.lower().saturating_sub(sent));
@@ -81,14 +128,14 @@ impl Body for ReplayBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.0 {
+        match &self.kind {
             Kind::Whole(bytes) => bytes.is_empty(),
             Kind::Stream(reader) => reader.done,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.kind {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Kind::Stream(reader) => reader.remaining,
         }
@@ -98,7 +145,7 @@ impl Body for ReplayBody {
 impl From<Bytes> for ReplayBody {
     #[inline]
     fn from(bytes: Bytes) -> Self {
-        Self(Kind::Whole(bytes))
+        Self { kind: Kind::Whole(bytes), progress: None }
     }
 }
 

@@ -90,7 +90,7 @@ macro_rules! setters {
             self.edit(move |s| s.ignore_long_hints = ignore)
         }
 
-        /// How long each attempt may wait for the response head. Progress of a streaming upload
+        /// How long each attempt may wait for the response head. Progress of a long upload
         /// restarts it. Default: `Duration::MAX`, which is no limit.
         ///
         /// # Panics

@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::decide::Attempted;
 use crate::alarm::Alarm;
-use crate::body::HOLD_LIMIT;
+use crate::body::{HOLD_LIMIT, Progress};
 use crate::policy::classify::{Judgement, Reach};
 use crate::policy::{grpc, transport};
 use crate::time::{earlier, expiry};
@@ -128,7 +128,7 @@ fn poll_timeout(
 
 /// The limit that has run out by `now`, after moving `until` for any progress of the upload.
 fn timed_out(call: &Call, until: &mut Option<Instant>, now: Instant) -> Option<(Error, Judgement)> {
-    if let Some(progress) = call.replay.progress() {
+    if let Some(progress) = call.progress.as_ref().and_then(Progress::advanced) {
         *until = expiry(progress, call.settings.attempt_timeout);
     }
     let kind = match *until {

@@ -3,7 +3,7 @@
 use super::Ending;
 use super::packed::PackedHeaders;
 use crate::admit::{Ticket, Token};
-use crate::body::{Replay, is_stream};
+use crate::body::{Progress, Replay, is_stream};
 use crate::budget::{Budget, Covers, is_upgrade};
 use crate::policy::Settings;
 use crate::policy::classify::Judgement;
@@ -26,6 +26,8 @@ pub(super) struct Call {
     pub(super) head: Parts,
     pub(super) packed: Option<PackedHeaders>,
     pub(super) replay: Replay,
+    /// Of the latest attempt's request body.
+    pub(super) progress: Option<Progress>,
     pub(super) deadline: Option<Deadline>,
     /// A deadline for the response body that streams are spared.
     plain_body_deadline: Option<Instant>,
@@ -74,6 +76,7 @@ impl Call {
             schedule: Schedule::default(),
             judgement: Judgement::SUCCESS,
             packed: None,
+            progress: None,
             token: None,
             ticket: None,
             settings,

@@ -21,9 +21,10 @@ impl Call {
         if let Some(deadline) = self.deadline {
             deadline.stamp(&mut head.extensions);
         }
-        let body = self.replay.next_body();
+        let body;
+        (body, self.progress) = self.replay.next_watched_body();
         if self.grpc || self.settings.forward_deadline {
-            self.tell_server(&mut head.headers, now, body.as_bytes().is_none());
+            self.tell_server(&mut head.headers, now, body.is_upload());
         }
 
         self.count = self.count.saturating_add(1);

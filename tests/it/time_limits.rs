@@ -301,3 +301,38 @@ async fn a_reader_that_blocks_its_thread_still_meets_the_deadline() {
     std::thread::sleep(ms(300));
     assert_eq!(text(response).await.unwrap_err().kind(), ErrorKind::DeadlineExceeded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_body_of_one_frame_shows_its_progress() {
+    const SIZE: usize = 1 << 20;
+    // Takes 64 KiB in 0.5 s, and stalls once it has `limit` bytes.
+    let link = |limit: usize| {
+        tower::service_fn(move |request: http::Request<tower_backstop::ReplayBody>| async move {
+            let (mut body, mut received) = (request.into_body(), 0);
+            while received < SIZE {
+                let len = next(&mut body).await?.len();
+                received += len;
+                let millis = if received > limit { 1_000_000 } else { len as u64 * 500 / 65_536 };
+                tokio::time::sleep(ms(millis)).await;
+            }
+            status(200).play().await
+        })
+    };
+    let policy = || exact().attempt_timeout(secs(1));
+    let (whole, framed) = (|| "x".repeat(SIZE), || pieces([data(vec![0; SIZE])]));
+    for (limit, expected) in [(SIZE, (true, 8000)), (SIZE / 2, (false, 5000))] {
+        let direct = stack(secs(60), policy(), link(limit));
+        let hedged = stack(
+            secs(60),
+            policy(),
+            tower::Layer::layer(&tower_backstop::HedgeLayer::default(), link(limit)),
+        );
+        for outcome in [
+            direct.request(post().map(|_| whole())).await,
+            direct.request(post().map(|_| framed())).await,
+            hedged.request(post().map(|_| whole())).await,
+        ] {
+            assert_eq!((outcome.is_ok(), attempts(&outcome).elapsed().as_millis()), expected);
+        }
+    }
+}
