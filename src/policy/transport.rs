@@ -14,6 +14,8 @@ use tower::load_shed::error::Overloaded;
 
 type Dyn<'a> = &'a (dyn StdError + 'static);
 
+const UNSENT: &str = "connection closed before sending";
+
 struct Class {
     kind: ErrorKind,
     transient: bool,
@@ -42,7 +44,16 @@ impl Class {
     }
 }
 
-pub(crate) fn judge(source: BoxError, assume_no_redirects: bool) -> (Error, Judgement) {
+/// What the caller knows of an attempt, beyond its error.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Evidence {
+    /// No client beneath follows redirects.
+    pub(crate) no_redirects: bool,
+    /// The transport has taken some of the request body.
+    pub(crate) body_read: bool,
+}
+
+pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Judgement) {
     if let Some(ours) = Error::find(&*source) {
         // One of our layers beneath has judged it already.
         let (kind, attempts) = (ours.kind(), ours.attempts());
@@ -53,9 +64,11 @@ pub(crate) fn judge(source: BoxError, assume_no_redirects: bool) -> (Error, Judg
         return (error, Judgement::failure(Cause::Error(kind), transient, reach));
     }
     // The outermost link that says anything decides: a failing body can hold any error at all.
-    let class = chain(&*source).find_map(classify).or_else(|| bare_refusal(&*source));
+    let class = chain(&*source)
+        .find_map(|error| classify(error, evidence))
+        .or_else(|| bare_refusal(&*source));
     let mut class = class.unwrap_or(Class::UNKNOWN);
-    if !assume_no_redirects && chain(&*source).any(follows_redirects) {
+    if !evidence.no_redirects && chain(&*source).any(follows_redirects) {
         class.reach = Reach::MayHaveRun;
     }
     let judgement = Judgement {
@@ -68,7 +81,7 @@ pub(crate) fn judge(source: BoxError, assume_no_redirects: bool) -> (Error, Judg
 
 /// The error of a layer that makes one attempt.
 pub(crate) fn single_attempt(source: BoxError, mut attempts: Attempts) -> Error {
-    let (error, judgement) = judge(source, false);
+    let (error, judgement) = judge(source, Evidence::default());
     attempts.may_have_run &= judgement.reach == Reach::MayHaveRun;
     if !judgement.transient {
         attempts.stop = StopReason::NotTransient;
@@ -86,18 +99,25 @@ pub(crate) fn not_ready(source: BoxError) -> Error {
     })
 }
 
-fn classify(error: Dyn<'_>) -> Option<Class> {
+fn classify(error: Dyn<'_>, evidence: Evidence) -> Option<Class> {
     if let Some(error) = error.downcast_ref::<legacy::Error>() {
         return match error.source() {
             _ if error.is_connect() => Some(connect(error)),
             None => Some(Class::never_sent("invalid request").permanent()),
+            // The client gives this kind, which shows only in its text, when hyper has handed the
+            // whole request back.
+            Some(_) if error.to_string().ends_with("(Canceled)") => Some(Class::never_sent(UNSENT)),
             Some(_) => None,
         };
     }
     if let Some(error) = error.downcast_ref::<hyper::Error>() {
         return match error.source() {
             _ if error.is_user() => Some(Class::doubtful("invalid request").permanent()),
-            _ if error.is_canceled() => Some(Class::never_sent("connection closed before sending")),
+            // Any other cancellation may be of an HTTP/2 stream whose HEADERS are out.
+            Some(why) if error.is_canceled() && why.to_string() == "connection was not ready" => {
+                Some(Class::never_sent(UNSENT))
+            }
+            _ if error.is_canceled() => Some(Class::doubtful("connection closed")),
             _ if error.is_parse() => Some(Class::doubtful("unreadable response")),
             Some(source) if source.is::<h2::Error>() => None,
             Some(_) => Some(Class::UNKNOWN),
@@ -106,8 +126,10 @@ fn classify(error: Dyn<'_>) -> Option<Class> {
     }
     if let Some(error) = error.downcast_ref::<h2::Error>() {
         let refused = error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
-        // A stream that the peer's GOAWAY covers ends in an I/O error, never in this.
-        return Some(match error.is_remote() && (refused || error.is_go_away()) {
+        // h2 gives a stream this error only if the GOAWAY excludes it. But hyper also reports any
+        // GOAWAY that it sees between queueing the HEADERS and starting on the body.
+        let excluded = error.is_go_away() && evidence.body_read;
+        return Some(match error.is_remote() && (refused || excluded) {
             true => Class::never_sent("HTTP/2 stream refused"),
             false => Class::doubtful("HTTP/2 stream reset"),
         });

@@ -103,7 +103,7 @@ where
                 };
             }
             Err(error) => {
-                let (error, judgement) = transport::judge(error.into(), false);
+                let (error, judgement) = transport::judge(error.into(), Default::default());
                 if !judgement.transient || error.attempts().settled {
                     return Err(error);
                 }

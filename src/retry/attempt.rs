@@ -168,7 +168,11 @@ fn poll_buffer<B: Body<Error: Into<BoxError>>>(
 }
 
 fn failed(call: &Call, source: BoxError) -> (Error, Judgement) {
-    let (error, judgement) = transport::judge(source, call.settings.assume_no_redirects);
+    let evidence = transport::Evidence {
+        no_redirects: call.settings.assume_no_redirects,
+        body_read: call.progress.as_ref().is_some_and(Progress::was_read),
+    };
+    let (error, judgement) = transport::judge(source, evidence);
     let Some(own) = call.replay.error() else { return (error, judgement) };
     // The transport's error only echoes the body's, but may hold the account of a layer beneath.
     let judgement = Judgement::failure(Cause::Error(own.kind()), false, Reach::MayHaveRun);

@@ -315,19 +315,69 @@ async fn a_connect_timeout_was_never_sent() {
 }
 
 #[tokio::test]
-async fn a_request_that_hyper_drops_before_dispatch_was_never_sent() {
+async fn a_cancelled_request_was_never_sent_only_if_hyper_did_not_take_it() {
     let server = Server::mock(&Mock::new([status(200)])).await;
     let address = server.address;
-    let inner = tower::service_fn(|request: Request<tower_backstop::ReplayBody>| async move {
-        let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        let response = sender.send_request(request);
-        drop(connection);
-        response.await
+    for (taken, expected) in [(false, (3, false)), (true, (1, true))] {
+        let inner = tower::service_fn(|request: Request<tower_backstop::ReplayBody>| async move {
+            let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+            let connection = taken.then_some(connection);
+            let response = sender.send_request(request);
+            drop(connection);
+            response.await
+        });
+        let attempts = attempts(&stack(secs(20), quick(), inner).request(post()).await);
+        assert_eq!((attempts.count(), attempts.may_have_run()), expected);
+    }
+}
+
+#[tokio::test]
+async fn goaway_proves_nothing_of_a_request_with_no_body() {
+    let server = Server::raw(|_, stream| raw_http2(stream, go_away(0, 0))).await;
+    let request = to("POST", &server.url("/")).map(|_| String::new());
+    let outcome = stack(secs(20), quick(), client(true)).request(request).await;
+    assert_eq!((tally(&outcome), attempts(&outcome).may_have_run()), ((1, NotRepeatable), true));
+}
+
+/// The race is lost about once in 2,500 calls.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_write_that_races_a_graceful_shutdown_runs_at_most_once() {
+    let runs = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let log = runs.clone();
+    let server = Server::raw(move |_, stream| {
+        let log = log.clone();
+        async move {
+            let handshake =
+                h2::server::Builder::new().max_concurrent_streams(2).handshake::<_, Bytes>(stream);
+            let Ok(mut connection) = handshake.await else { return };
+            for served in 1.. {
+                let Some(Ok((request, mut respond))) = connection.accept().await else { return };
+                log.lock().unwrap().push(request.uri().path().to_owned());
+                let _ = respond.send_response(Response::new(()), true);
+                if served == 5 {
+                    connection.graceful_shutdown();
+                }
+            }
+        }
     });
-    let error = stack(secs(20), quick(), inner).request(post()).await.unwrap_err();
-    assert_eq!((error.attempts().count(), error.attempts().may_have_run()), (3, false));
-    assert!(error.to_string().contains("closed before sending"), "{error}");
+    let server = server.await;
+    let client = stack(secs(20), quick().max_backoff(ms(1)).retry_quota(false), client(true));
+    let workers = (0..8).map(|worker| {
+        let (client, url) = (client.clone(), server.url("/"));
+        tokio::spawn(async move {
+            for n in 0..1000 {
+                // The server runs a request on its head, whether or not it has a body.
+                let body = if n % 2 == 0 { "" } else { "{}" };
+                let request = to("POST", &format!("{url}{worker}/{n}")).map(|_| body.to_owned());
+                let _ = client.request(request).await;
+            }
+        })
+    });
+    futures_util::future::try_join_all(workers).await.unwrap();
+    let runs = runs.lock().unwrap();
+    assert!(runs.len() > 4000);
+    assert_eq!(std::collections::HashSet::<&String>::from_iter(&*runs).len(), runs.len());
 }
 
 #[tokio::test]

@@ -28,8 +28,9 @@ async fn retry_after_from_limit_req_is_obeyed() {
 async fn requests_that_goaway_excludes_are_sent_again_and_each_runs_once() {
     let nginx = Nginx::start("goaway", 1, "http2", "keepalive_requests 5;").await;
     let client = stack(secs(60), quick().max_attempts(20), client(true));
-    let calls = (0..20)
-        .map(|_| client.request(request(&format!("GET {}", nginx.url("/ok"))).with(Repeat::Never)));
+    // Only a request with a body can be shown to be one that GOAWAY excludes.
+    let request = || request(&format!("GET {}", nginx.url("/ok"))).map(|_| String::from("body"));
+    let calls = (0..20).map(|_| client.request(request().with(Repeat::Never)));
     let outcomes = join_all(calls).await;
     assert!(outcomes.iter().all(|outcome| tally(outcome).1 == Success), "{outcomes:?}");
     assert!(outcomes.iter().any(|outcome| tally(outcome).0 > 1));
