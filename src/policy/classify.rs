@@ -80,8 +80,8 @@ fn failure(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement 
         _ if says.outcome_unknown => false,
         429 | 529 => true,
         // With no hint it may be a proxy's, sent after it had forwarded the request.
-        503 if hint.is_some() => true,
-        _ => should_retry == Some(true),
+        503 => hint.is_some(),
+        _ => false,
     };
     Judgement {
         cause: Some(Cause::Status(status)),

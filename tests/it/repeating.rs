@@ -12,8 +12,8 @@ async fn repeats(policy: RetryPolicy, request: Request<String>, failure: Step) -
     }
 }
 
-fn refusals() -> [Step; 4] {
-    [status(429), status(529), status(503).hint("1"), status(500).header("x-should-retry", "true")]
+fn refusals() -> [Step; 3] {
+    [status(429), status(529), status(503).hint("1")]
 }
 
 #[tokio::test(start_paused = true)]
@@ -32,10 +32,19 @@ async fn what_was_turned_away_is_repeated_unless_marked_never() {
 
 #[tokio::test(start_paused = true)]
 async fn what_may_have_run_is_repeated_only_if_repeatable() {
+    let should_retry = |code| status(code).header("x-should-retry", "true");
     let bad_hint = status(503).hint("soon");
-    for step in
-        [hang(), reset(), status(408), status(500).hint("1"), status(502), status(503), bad_hint]
-    {
+    for step in [
+        hang(),
+        reset(),
+        status(408),
+        status(500).hint("1"),
+        status(502),
+        status(503),
+        bad_hint,
+        should_retry(504),
+        should_retry(400),
+    ] {
         assert!(!repeats(exact(), post(), step.clone()).await, "{step:?}");
         assert!(repeats(exact(), get(), step).await);
     }
