@@ -5,7 +5,7 @@ use crate::admit::{Admission, Report, key};
 use crate::policy::classify::{self, Judgement, Reach, Redirected};
 use crate::policy::schedule::Setback;
 use crate::policy::{Outcome, Reply, Verdict, grpc, repeat};
-use crate::{Attempts, Cause, Error, ResponseBody, StopReason, observe};
+use crate::{Attempts, Cause, Error, Repeat, ResponseBody, StopReason, observe};
 use http::{Response, StatusCode};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -40,7 +40,13 @@ impl Call {
         if nested.is_some_and(|nested| nested.may_have_run) {
             judgement.reach = Reach::MayHaveRun;
         }
-        self.may_have_run |= judgement.reach == Reach::MayHaveRun;
+        self.may_have_run |= match judgement.reach {
+            Reach::NeverSent => false,
+            Reach::Refused => {
+                Repeat::declared(&self.head, &self.settings.routes) == Some(Repeat::Never)
+            }
+            Reach::MayHaveRun => true,
+        };
         self.judgement = judgement;
 
         let gave_up =

@@ -4,7 +4,7 @@
 //! or which it is depends on the body.
 
 use super::{Data, Routes};
-use crate::Repeat::{Idempotent, Read, Unsafe};
+use crate::Repeat::{Idempotent, Never, Read, Unsafe};
 
 /// A vector store whose routes are built in. It converts into its [`Routes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,7 +67,6 @@ const QDRANT: Data = &[
     (
         Unsafe,
         &[
-            "POST /collections/*/points/batch",
             "PUT /collections/*",
             "PUT /collections/*/shards",
             "POST /snapshots",
@@ -75,11 +74,12 @@ const QDRANT: Data = &[
             "PUT /snapshots/recover",
             "POST /collections/aliases",
             "POST /collections/*/cluster",
-            "POST /qdrant.Points/UpdateBatch",
             "POST /qdrant.Collections/Create|CreateShardKey|UpdateAliases|UpdateCollectionClusterSetup",
             "POST /qdrant.Snapshots/Create|CreateFull",
         ],
     ),
+    // Writes of points are limited shard by shard, so one that is refused may be partly applied.
+    (Never, &["POST /collections/*/points/batch", "POST /qdrant.Points/UpdateBatch"]),
 ];
 
 const CHROMA: Data = &[

@@ -91,3 +91,11 @@ async fn a_conflict_is_transient_only_with_a_key_and_after_a_doubtful_attempt() 
         assert_eq!(tally(&client.request(request).await), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_qdrant_batch_that_was_refused_may_be_partly_applied() {
+    let preset = tower_backstop::preset::vector_store(tower_backstop::VectorStore::Qdrant);
+    let client = preset.service(Mock::new([status(429).hint("1"), status(200)]));
+    let outcome = client.request(request("POST /collections/c/points/batch")).await;
+    assert_eq!((tally(&outcome), attempts(&outcome).may_have_run()), ((1, NotRepeatable), true));
+}

@@ -86,13 +86,13 @@ fn qdrant() {
                 &[
                     "PUT /c",
                     "PUT /points",
-                    "/c/points/batch",
                     "/c/snapshots",
                     "/c/shards/1/snapshots",
                     "PUT /c/snapshots/recover",
                     "/aliases",
                 ],
             ),
+            (Some(Never), &["/c/points/batch"]),
         ],
     );
     check(
@@ -101,7 +101,8 @@ fn qdrant() {
         &[
             (Some(Read), &["Points/Query", "Collections/Get", "Snapshots/List"]),
             (Some(Idempotent), &["Points/Upsert"]),
-            (Some(Unsafe), &["Points/UpdateBatch", "Snapshots/Create", "Collections/Create"]),
+            (Some(Never), &["Points/UpdateBatch"]),
+            (Some(Unsafe), &["Snapshots/Create", "Collections/Create"]),
         ],
     );
 }

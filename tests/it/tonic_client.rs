@@ -138,7 +138,7 @@ async fn failures_are_judged_by_grpc_status_and_hints() {
         assert_eq!(server.metadata("grpc-previous-rpc-attempts"), ["", "1"][..reads]);
 
         let server = Server::start(vec![failure.clone(), Status::aborted("second")]);
-        PointsClient::new(server.under(qdrant()))
+        PointsClient::new(server.under(Preset::new(secs(20), quick())))
             .update_batch(UpdateBatchPoints::default())
             .await
             .unwrap_err();
