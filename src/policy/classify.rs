@@ -80,7 +80,7 @@ fn failure(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement 
         _ if says.outcome_unknown => false,
         429 | 529 => true,
         // With no hint it may be a proxy's, sent after it had forwarded the request.
-        503 => hint.is_some(),
+        503 => hint.is_some() || says.not_started,
         _ => false,
     };
     Judgement {

@@ -26,6 +26,8 @@ pub(crate) struct Findings {
     pub(crate) quota_spent: bool,
     /// The request may be partly applied, whatever the status suggests.
     pub(crate) outcome_unknown: bool,
+    /// The server turned the request away before it began on it.
+    pub(crate) not_started: bool,
     pub(crate) hint: Option<Duration>,
     qdrant_envelope: bool,
 }
@@ -63,6 +65,7 @@ impl Findings {
         for code in CODE_FIELDS.into_iter().filter_map(text) {
             self.quota_spent |= SPENT.contains(&code);
             self.quota_spent |= SPENT_SUFFIXES.iter().any(|suffix| code.ends_with(suffix));
+            self.not_started |= code == "unavailable_error"; // llama.cpp
             self.outcome_unknown |= code == "change_outcome_unknown";
         }
         if let Some(id) = text("quotaId") {

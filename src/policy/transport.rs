@@ -72,7 +72,9 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Judgement) 
         class.reach = Reach::MayHaveRun;
     }
     let judgement = Judgement {
-        starting_up: has_io(&*source, io::ErrorKind::ConnectionRefused),
+        // A unix socket does not exist until its server has bound it.
+        starting_up: has_io(&*source, io::ErrorKind::ConnectionRefused)
+            || (class.kind == ErrorKind::Connect && has_io(&*source, io::ErrorKind::NotFound)),
         ..Judgement::failure(Cause::Error(class.kind), class.transient, class.reach)
     };
     let error = Error::caused_by(class.kind, source);

@@ -49,6 +49,7 @@ pub fn local_llm() -> Preset {
     Preset::new(secs(1800), RetryPolicy::default())
         .startup_wait(secs(300))
         .max_backoff(secs(2))
+        .read_error_bodies(true)
         .routes(Routes::inference())
 }
 

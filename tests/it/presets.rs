@@ -83,3 +83,13 @@ async fn batch() {
         assert_eq!(tally(&client.request(post()).await), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn local_llm_waits_out_a_model_load_on_a_route_that_is_not_repeatable() {
+    let loading = r#"{"error":{"code":503,"message":"Loading model","type":"unavailable_error"}}"#;
+    assert_eq!(
+        timeline(preset::local_llm(), "POST /slots/0", status(503).text(loading)).await.1,
+        305.5
+    );
+    assert_eq!(timeline(preset::local_llm(), "POST /slots/0", status(503)).await.1, 0.0);
+}

@@ -390,3 +390,25 @@ async fn a_body_shorter_than_its_content_length_gets_one_attempt() {
         (1, NotTransient)
     );
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_unix_socket_that_does_not_exist_yet_is_a_server_that_is_starting() {
+    let path = std::env::temp_dir().join(format!("backstop-{}.sock", std::process::id()));
+    let (target, (failed, mut failures)) = (path.clone(), tokio::sync::watch::channel(0));
+    let connector = tower::service_fn(move |_| {
+        let target = target.clone();
+        Box::pin(async { tokio::net::UnixStream::connect(target).await.map(TokioIo::new) })
+    });
+    let preset = tower_backstop::preset::local_llm()
+        .max_backoff(ms(1))
+        .on_retry(move |attempt, _, _| drop(failed.send(attempt)));
+    let call =
+        preset.service(Client::builder(TokioExecutor::new()).build(connector)).request(post());
+    let call = tokio::spawn(call);
+    failures.wait_for(|&attempt| attempt >= 5).await.unwrap();
+    let listener = tokio::net::UnixListener::bind(&path).unwrap();
+    tokio::spawn(serve(listener.accept().await.unwrap().0, Mock::new([status(200)])));
+    std::fs::remove_file(path).unwrap();
+    assert_eq!(tally(&call.await.unwrap()).1, Success);
+}
