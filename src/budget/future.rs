@@ -30,7 +30,7 @@ pin_project! {
     #[project = StateProj]
     #[project_replace = StateOwned]
     enum State<S, B, F> {
-        Ready { service: S, request: Request<B>, waited: bool },
+        Ready { service: S, request: Request<B> },
         Called { #[pin] future: F },
         Done,
     }
@@ -46,7 +46,7 @@ impl<S, B, F> ResponseFuture<S, B, F> {
     ) -> Self {
         Self {
             method: request.method().clone(),
-            state: State::Ready { service, request, waited: false },
+            state: State::Ready { service, request },
             alarm: Alarm::default(),
             started,
             deadline,
@@ -64,13 +64,10 @@ where
     fn poll(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        started: Instant,
         deadline: Option<Deadline>,
     ) -> Poll<F::Output> {
-        if let StateProj::Ready { service, waited, .. } = self.as_mut().project() {
-            let now = if *waited { Instant::now() } else { started };
-            *waited = true;
-            if deadline.is_some_and(|deadline| now >= deadline.head) {
+        if let StateProj::Ready { service, .. } = self.as_mut().project() {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline.head) {
                 return Poll::Pending;
             }
             ready!(service.poll_ready(cx))?;
@@ -104,7 +101,7 @@ where
             *this.deadline = Deadline::earliest(*this.deadline, Deadline::current());
         }
         let (started, deadline) = (*this.started, *this.deadline);
-        let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, started, deadline);
+        let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
         let outcome = match deadline {
             Some(deadline) => this.alarm.poll_host(cx, deadline.head, call),
             None => call(cx).map(Some),

@@ -336,3 +336,15 @@ async fn a_large_body_of_one_frame_shows_its_progress() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_future_that_is_first_polled_after_its_deadline_sends_nothing() {
+    let mock = Mock::new([status(200)]);
+    let alone = TimeoutBudgetLayer::new(secs(1)).layer(mock.clone()).request(post());
+    let preset =
+        tower_backstop::preset::api().budget(secs(1)).service(mock.clone()).request(post());
+    tokio::time::sleep(secs(2)).await;
+    for attempts in [attempts(&alone.await), attempts(&preset.await)] {
+        assert_eq!((attempts.count(), attempts.may_have_run(), mock.count()), (0, false, 0));
+    }
+}

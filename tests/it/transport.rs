@@ -402,7 +402,7 @@ async fn a_unix_socket_that_does_not_exist_yet_is_a_server_that_is_starting() {
     });
     let preset = tower_backstop::preset::local_llm()
         .max_backoff(ms(1))
-        .on_retry(move |attempt, _, _| drop(failed.send(attempt)));
+        .on_retry(move |attempt, _, _| _ = failed.send(attempt));
     let call =
         preset.service(Client::builder(TokioExecutor::new()).build(connector)).request(post());
     let call = tokio::spawn(call);
