@@ -11,7 +11,7 @@ pub use layer::TimeoutBudgetLayer;
 pub use service::TimeoutBudget;
 
 use crate::Overrides;
-use crate::time::expiry;
+use crate::time::{FOREVER, expiry};
 use http::{Extensions, Method, StatusCode};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -49,7 +49,9 @@ impl Budget {
 
     #[inline]
     pub(crate) fn starting(self, now: Instant) -> Option<Deadline> {
-        let head = expiry(now, self.limit)?;
+        // With no limit, a deadline still has to say that the body is not to be timed.
+        let unlimited = || (self.covers == Covers::Head).then(|| now + FOREVER);
+        let head = expiry(now, self.limit).or_else(unlimited)?;
         Some(Deadline { head, body: (self.covers == Covers::Body).then_some(head) })
     }
 }

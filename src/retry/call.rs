@@ -61,7 +61,8 @@ impl Call {
                 .get()
                 .map_or(Budget::NONE, |overrides: &Overrides| overrides.budget_over(Budget::NONE)),
         };
-        let started = (budget.limit != Duration::MAX).then(Instant::now);
+        let started =
+            (budget.limit != Duration::MAX || budget.covers == Covers::Head).then(Instant::now);
         let own = started.and_then(|now| budget.starting(now));
         Self {
             replay: Replay::new(body, settings.replay_limit),

@@ -228,9 +228,11 @@ async fn a_stream_is_replayed_and_loses_no_frame_or_trailer() {
 
 #[tokio::test]
 async fn a_budget_that_ends_at_the_head_sets_the_server_no_limit() {
-    let server = Server::start(Vec::new());
-    PointsClient::new(server.under(qdrant().until_head())).count(named("a")).await.unwrap();
-    assert_eq!(server.metadata("grpc-timeout"), [""]);
+    for preset in [qdrant(), preset::batch()] {
+        let server = Server::start(Vec::new());
+        PointsClient::new(server.under(preset.until_head())).count(named("a")).await.unwrap();
+        assert_eq!(server.metadata("grpc-timeout"), [""]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
