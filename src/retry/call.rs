@@ -15,6 +15,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
+use hyper_util::client::legacy::connect::CaptureConnection;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -28,6 +29,8 @@ pub(super) struct Call {
     pub(super) replay: Replay,
     /// Of the latest attempt's request body.
     pub(super) progress: Option<Progress>,
+    /// The latest attempt's connection, if the client is hyper-util's.
+    pub(super) connection: Option<CaptureConnection>,
     pub(super) deadline: Option<Deadline>,
     /// A deadline for the response body that streams are spared.
     plain_body_deadline: Option<Instant>,
@@ -78,6 +81,7 @@ impl Call {
             judgement: Judgement::SUCCESS,
             packed: None,
             progress: None,
+            connection: None,
             token: None,
             ticket: None,
             settings,

@@ -31,6 +31,11 @@ impl Call {
         if judgement.cause.is_some() {
             self.unpack_head();
         }
+        if let (Err(error), Some(capture)) = (result, &self.connection)
+            && error.is_timeout()
+        {
+            super::connection::retire(capture);
+        }
         judgement.hint = judgement.hint.filter(|_| self.settings.obey_hints);
         self.ask_predicate(result, &mut judgement);
 

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod call;
+mod connection;
 mod decide;
 mod future;
 mod layer;

@@ -1,6 +1,7 @@
 //! The request that each attempt sends.
 
 use super::call::Call;
+use super::connection;
 use super::packed::PackedHeaders;
 use crate::policy::grpc;
 use crate::time::{earlier, expiry};
@@ -36,7 +37,9 @@ impl Call {
         if let Some(token) = &mut self.token {
             token.spend();
         }
-        (Request::from_parts(head, body), expiry(now, self.settings.attempt_timeout))
+        let mut request = Request::from_parts(head, body);
+        self.connection = connection::watch(&mut request);
+        (request, expiry(now, self.settings.attempt_timeout))
     }
 
     /// A head to send. What a successful call will not look at again is moved, not cloned.

@@ -412,3 +412,43 @@ async fn a_unix_socket_that_does_not_exist_yet_is_a_server_that_is_starting() {
     std::fs::remove_file(path).unwrap();
     assert_eq!(tally(&call.await.unwrap()).1, Success);
 }
+
+/// Answers one request, and then leaves the socket open and unread.
+async fn goes_silent(stream: TcpStream) {
+    let mut connection = h2::server::handshake(stream).await.unwrap();
+    let (_, mut respond) = connection.accept().await.unwrap().unwrap();
+    respond.send_response(Response::new(()), true).unwrap();
+    let _unanswered = connection.accept().await;
+    std::future::pending().await
+}
+
+#[tokio::test]
+async fn a_silent_http2_connection_is_not_used_again() {
+    // The limit that runs out, and whether the call that meets it may try again.
+    for (budget, timeout, method, first) in [
+        (secs(20), ms(200), "GET", (2, Success)),
+        (secs(20), ms(200), "POST", (1, NotRepeatable)),
+        (ms(500), secs(20), "GET", (1, StopReason::Deadline)),
+    ] {
+        let server = Server::raw(|number, stream| async move {
+            match number {
+                0 => goes_silent(stream).await,
+                _ => serve(stream, Mock::new([status(200)])).await,
+            }
+        });
+        let server = server.await;
+        let client = stack(budget, quick().attempt_timeout(timeout), client(true));
+        let call = async || tally(&client.request(to(method, &server.url("/"))).await);
+        assert_eq!([call().await, call().await, call().await], [(1, Success), first, (1, Success)]);
+        assert_eq!(server.connections(), 2);
+    }
+}
+
+#[tokio::test]
+async fn the_callers_own_capture_of_the_connection_still_works() {
+    let server = Server::mock(&Mock::new([status(200)])).await;
+    let mut request = to("GET", &server.url("/"));
+    let capture = hyper_util::client::legacy::connect::capture_connection(&mut request);
+    stack(secs(20), quick(), client(true)).request(request).await.unwrap();
+    assert!(capture.connection_metadata().is_some());
+}

@@ -1,0 +1,24 @@
+//! Keeps a connection that has gone silent from being used again.
+//!
+//! Dropping an attempt closes an HTTP/1 connection, but on HTTP/2 it only resets one stream.
+
+use http::Request;
+use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
+
+/// Asks hyper-util's client to say which connection `request` goes out on.
+pub(super) fn watch<B>(request: &mut Request<B>) -> Option<CaptureConnection> {
+    // A request has room for one capture, and the caller's own comes first.
+    let mut own = Request::new(());
+    let capture = capture_connection(&mut own);
+    let (before, theirs) = (request.extensions().len(), std::mem::take(request.extensions_mut()));
+    own.extensions_mut().extend(theirs);
+    *request.extensions_mut() = own.into_parts().0.extensions;
+    (request.extensions().len() > before).then_some(capture)
+}
+
+/// Takes the connection out of its pool. Streams that are open on it go on.
+pub(super) fn retire(capture: &CaptureConnection) {
+    if let Some(connection) = &*capture.connection_metadata() {
+        connection.poison();
+    }
+}
