@@ -2,6 +2,7 @@
 //!
 //! Whatever was read, be it data, trailers or an error, is given back in its order.
 
+use crate::{Error, ErrorKind};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
@@ -76,10 +77,6 @@ impl<B: Body<Error: Into<BoxError>>> Held<B> {
                     if *this.read == 0 {
                         *this.first = data.copy_to_bytes(len);
                     } else {
-                        let expected = usize::try_from(rest.size_hint().lower()).unwrap_or(0);
-                        // The length is the server's claim, so it earns only so much in advance.
-                        let ahead = expected.min(limit).min(8 << 20);
-                        this.joined.reserve(this.first.len() + len + ahead);
                         this.joined.put(mem::take(this.first));
                         this.joined.put(data);
                     }
@@ -96,6 +93,18 @@ impl<B: Body<Error: Into<BoxError>>> Held<B> {
             this.rest.set(None);
         }
         Poll::Ready(())
+    }
+
+    /// Like [`poll_fill`](Self::poll_fill), but cancels the rest of a body that is over `limit`,
+    /// which then ends in an error. Unread bytes would hold up an HTTP/2 connection's other streams.
+    pub(crate) fn drain(mut self: Pin<&mut Self>, cx: &mut Context<'_>, limit: usize) {
+        if self.as_mut().poll_fill(cx, limit).is_ready() && self.rest.is_some() {
+            let mut this = self.project();
+            this.rest.set(None);
+            let error =
+                Error::new(ErrorKind::ResponseBody).detail("too long to keep between attempts");
+            *this.error = Some(error.into());
+        }
     }
 
     /// What follows the frames of [`take_frame`](Self::take_frame).

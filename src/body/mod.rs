@@ -18,8 +18,10 @@ pub use response::ResponseBody;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
-/// The most that is kept of a failed response, and the most that a look at one reads.
+/// The most that a look at a failed response reads.
 pub(crate) const HOLD_LIMIT: usize = 64 * 1024;
+/// The most that is kept of a failed response between attempts.
+pub(crate) const KEEP_LIMIT: usize = 256 * 1024;
 
 /// Whether the content type is one that is consumed as it arrives.
 pub(crate) fn is_stream(headers: &HeaderMap) -> bool {

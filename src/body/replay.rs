@@ -133,6 +133,11 @@ impl Replay {
         self.with(|recording| recording.error()).flatten()
     }
 
+    /// Frees the recording, since no attempt will follow the current one.
+    pub(crate) fn stop_recording(&self) {
+        self.with(Recording::release);
+    }
+
     /// Lets the current attempt upload on, but not so far that no other could follow.
     pub(crate) fn pause(&self) {
         self.with(Recording::pause);

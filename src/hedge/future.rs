@@ -1,9 +1,10 @@
 use super::history::History;
 use crate::ReplayBody;
 use crate::alarm::Alarm;
-use crate::body::Replay;
+use crate::body::{HOLD_LIMIT, Replay};
 use crate::policy::{classify, grpc};
 use crate::sync::lock;
+use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -48,6 +49,9 @@ impl<S> Plan<S> {
     ) -> Box<Self> {
         let started = Instant::now();
         let copy = lock(&history).begin().map(|threshold| (service, head, started + threshold));
+        if copy.is_none() {
+            replay.stop_recording();
+        }
         Box::new(Self { copy, replay, history, started })
     }
 
@@ -107,7 +111,7 @@ where
             if this.first.is_none() && this.second.is_none() {
                 break answer;
             }
-            *this.failure = Some(Box::new(answer));
+            *this.failure = answer.as_ref().map_or(true, is_short).then(|| Box::new(answer));
         };
         if let (Some(mut plan), Ok(_)) = (this.plan.take(), &answer) {
             plan.replay.release();
@@ -124,6 +128,12 @@ fn finished<F: Future>(mut slot: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> O
     let Poll::Ready(answer) = slot.as_mut().as_pin_mut()?.poll(cx) else { return None };
     slot.set(None);
     Some(answer)
+}
+
+/// Whether a response can wait unread. A long one would fill an HTTP/2 connection's window.
+fn is_short<R>(response: &Response<R>) -> bool {
+    let length = response.headers().get(CONTENT_LENGTH);
+    length.and_then(|length| length.to_str().ok()?.parse().ok()) <= Some(HOLD_LIMIT)
 }
 
 fn is_good<R>(response: &Response<R>) -> bool {

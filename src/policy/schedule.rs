@@ -25,6 +25,11 @@ pub(crate) struct Setback {
 }
 
 impl Schedule {
+    /// Whether the attempt that begins now is the last, however it ends.
+    pub(crate) fn is_last(&self, settings: &Settings, elapsed: Duration) -> bool {
+        self.used >= settings.max_attempts - 1 && elapsed >= settings.startup_wait
+    }
+
     /// The pause before the next slot. `chance` is uniform in `0.0..1.0`.
     pub(crate) fn next(
         &mut self,

@@ -39,6 +39,8 @@ pub(super) struct Call {
     pub(super) count: u32,
     pub(super) may_have_run: bool,
     pub(super) schedule: Schedule,
+    /// Whether no attempt can follow the latest.
+    pub(super) is_last: bool,
     /// Of the latest attempt that has ended.
     pub(super) judgement: Judgement,
     pub(super) token: Option<Token>,
@@ -81,6 +83,7 @@ impl Call {
             judgement: Judgement::SUCCESS,
             packed: None,
             progress: None,
+            is_last: false,
             connection: None,
             token: None,
             ticket: None,

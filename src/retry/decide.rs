@@ -64,6 +64,7 @@ impl Call {
             None if !repeat::may_repeat(&self.settings, &self.head, judgement.reach) => {
                 Some(StopReason::NotRepeatable)
             }
+            None if self.is_last => Some(StopReason::AttemptsUsedUp),
             None => (!self.replay.can_replay()).then_some(StopReason::BodyNotReplayable),
         }
     }

@@ -5,7 +5,7 @@ use super::attempt::Attempt;
 use super::call::Call;
 use crate::admit::{Admission, Report};
 use crate::alarm::Alarm;
-use crate::body::HOLD_LIMIT;
+use crate::body::KEEP_LIMIT;
 use crate::policy::transport;
 use crate::{Error, ErrorKind, ReplayBody, RetryPolicy, StopReason, observe};
 use bytes::Bytes;
@@ -176,7 +176,7 @@ impl<S: Clone, B: Body<Error: Into<BoxError>>> Live<S, B> {
     /// Reads the failed response while we wait anyway, so that its connection can be reused.
     fn drain(&mut self, cx: &mut Context<'_>) {
         if let Some(Ok(response)) = self.last.as_deref_mut() {
-            let _ = response.body_mut().hold().poll_fill(cx, HOLD_LIMIT);
+            response.body_mut().hold().drain(cx, KEEP_LIMIT);
         }
     }
 

@@ -24,6 +24,10 @@ impl Call {
         }
         let body;
         (body, self.progress) = self.replay.next_watched_body();
+        self.is_last = self.schedule.is_last(&self.settings, self.elapsed(now));
+        if self.is_last {
+            self.replay.stop_recording();
+        }
         if self.grpc || self.settings.forward_deadline {
             self.tell_server(&mut head.headers, now, body.is_upload());
         }

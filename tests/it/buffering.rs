@@ -117,3 +117,14 @@ async fn buffering_times_the_silence_before_the_first_frame_and_after_each() {
     let response = stack(secs(60), buffering(), mock.clone()).request(get()).await.unwrap();
     assert_eq!((text(response).await.unwrap(), mock.times()), ("abc".into(), vec![0, 1500]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_failed_response_that_comes_back_after_a_pause_is_whole_or_fails() {
+    for (frames, whole) in [(4, true), (6, false)] {
+        let mock = Mock::new([status(503).body(vec![data([b'x'; 65_536]); frames])]);
+        let throttle = tower_backstop::Throttle::new().rate(0.01);
+        let response =
+            stack(secs(9), exact().throttle(throttle), mock).request(get()).await.unwrap();
+        assert_eq!(text(response).await.ok().map(|text| text.len()), whole.then_some(frames << 16));
+    }
+}

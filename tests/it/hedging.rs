@@ -38,6 +38,7 @@ async fn a_slow_read_is_sent_again_and_the_first_good_answer_wins() {
         ([status(200).after(900), status(503)], (Some(200), 900, 2)),
         ([reset().after(130), status(201).after(100)], (Some(201), 220, 2)),
         ([status(503).after(130), reset().after(100)], (Some(503), 220, 2)),
+        ([status(503).length(1 << 20).after(130), reset().after(100)], (None, 220, 2)),
         ([reset().after(50), status(200)], (None, 50, 1)),
     ] {
         assert_eq!(race(get(), 9, steps).await, expected);

@@ -452,3 +452,21 @@ async fn the_callers_own_capture_of_the_connection_still_works() {
     stack(secs(20), quick(), client(true)).request(request).await.unwrap();
     assert!(capture.connection_metadata().is_some());
 }
+
+#[tokio::test]
+async fn paused_calls_leave_an_http2_connection_to_the_others() {
+    for size in [128 << 10, 1 << 20] {
+        let page = status(503).hint("50").body([data(vec![b'x'; size])]);
+        let server =
+            Server::mock(&Mock::new([vec![page; 100], vec![status(200).text("ok")]].concat()))
+                .await;
+        let (paused, mut count) = tokio::sync::watch::channel(0);
+        let policy = exact().on_retry(move |_, _, _| paused.send_modify(|count| *count += 1));
+        let client = stack(secs(60), policy, client(true));
+        let call = || client.request(to("GET", &server.url("/")));
+        let _paused = tokio::task::JoinSet::from_iter((0..100).map(|_| call()));
+        count.wait_for(|&count| count == 100).await.unwrap();
+        let healthy = async { text(call().await.unwrap()).await.unwrap() };
+        assert_eq!(tokio::time::timeout(secs(20), healthy).await.unwrap(), "ok");
+    }
+}

@@ -1,0 +1,40 @@
+//! What a server or a caller can make the layers allocate. It is alone in its process, to count.
+
+mod support;
+
+use futures_util::future::join_all;
+use http_body_util::{BodyExt, StreamBody};
+use peak_alloc::PeakAlloc;
+use support::*;
+use tower::{BoxError, service_fn};
+use tower_backstop::{ReplayBody, preset};
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+async fn peak_mib(work: impl Future) -> f32 {
+    HEAP.reset_peak_usage();
+    work.await;
+    HEAP.peak_usage_as_mb()
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_follows_what_has_arrived_and_can_be_used() {
+    let claim = status(200).length(8 << 20).body([data("a"), data("b"), Piece::Stall]);
+    let client = preset::api().service(Mock::new([claim]));
+    let peak = peak_mib(join_all((0..200).map(|_| client.request(get())))).await;
+    assert!(peak < 4.0, "replies that only declare a length: {peak} MiB");
+
+    let sink = service_fn(async |mut request: http::Request<ReplayBody>| {
+        while request.body_mut().frame().await.transpose()?.is_some() {
+            tokio::task::yield_now().await;
+        }
+        status(200).play().await
+    });
+    let frame = |_| Ok::<_, BoxError>(http_body::Frame::data(bytes::Bytes::from(vec![0; 1 << 16])));
+    let upload =
+        || post().map(|_| StreamBody::new(futures_util::stream::iter((0..256).map(frame))));
+    let client = preset::api().max_attempts(1).service(sink);
+    let peak = peak_mib(join_all((0..50).map(|_| client.request(upload())))).await;
+    assert!(peak < 8.0, "uploads that cannot be replayed: {peak} MiB");
+}
