@@ -93,6 +93,15 @@ impl Recording {
         self.frames.front().filter(|_| whole && self.frames.len() == 1).cloned()
     }
 
+    /// The whole body, if all of it has been recorded.
+    pub(super) fn bytes(&self) -> Option<Bytes> {
+        let whole = self.can_replay() && matches!(self.source, Source::Ended);
+        whole.then(|| match self.frames.len() {
+            1 => self.frames[0].clone(),
+            _ => Vec::from_iter(self.frames.iter().map(|frame| &frame[..])).concat().into(),
+        })
+    }
+
     pub(super) fn can_replay(&self) -> bool {
         self.mode != Mode::Off && !matches!(self.source, Source::Failed(_))
     }

@@ -124,6 +124,14 @@ impl Replay {
         }
     }
 
+    /// The whole body, if it is in memory.
+    pub(crate) fn bytes(&self) -> Option<Bytes> {
+        match &self.source {
+            Source::Whole(bytes) => Some(bytes.clone()),
+            Source::Stream(shared) => lock(&shared.recording).bytes(),
+        }
+    }
+
     pub(crate) fn can_replay(&self) -> bool {
         self.with(|recording| recording.can_replay()).unwrap_or(true)
     }

@@ -1,9 +1,9 @@
 use super::history::History;
-use crate::ReplayBody;
 use crate::alarm::Alarm;
 use crate::body::{HOLD_LIMIT, Replay};
 use crate::policy::{classify, grpc};
 use crate::sync::lock;
+use crate::{HedgeLayer, ReplayBody};
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Request, Response};
@@ -35,6 +35,7 @@ pin_project! {
 pub(super) struct Plan<S> {
     /// Who sends the second copy, its head, and when. `None` once it is sent or called off.
     copy: Option<(S, Parts, Instant)>,
+    layer: HedgeLayer,
     replay: Replay,
     history: Arc<Mutex<History>>,
     started: Instant,
@@ -43,6 +44,7 @@ pub(super) struct Plan<S> {
 impl<S> Plan<S> {
     pub(super) fn new(
         service: S,
+        layer: HedgeLayer,
         head: Parts,
         replay: Replay,
         history: Arc<Mutex<History>>,
@@ -52,7 +54,7 @@ impl<S> Plan<S> {
         if copy.is_none() {
             replay.stop_recording();
         }
-        Box::new(Self { copy, replay, history, started })
+        Box::new(Self { copy, layer, replay, history, started })
     }
 
     /// Sends the second copy once it is due, if the inner service and the allowance let it.
@@ -64,7 +66,9 @@ impl<S> Plan<S> {
         ready!(alarm.poll_until(cx, *due));
         let ready = ready!(service.poll_ready(cx)).is_ok();
         Poll::Ready(self.copy.take().filter(|_| ready).and_then(|(mut service, head, _)| {
-            let body = self.replay.snapshot().filter(|_| lock(&self.history).try_spend())?;
+            let body =
+                self.replay.snapshot().filter(|_| !self.layer.has_effects(&head, &self.replay))?;
+            lock(&self.history).try_spend().then_some(())?;
             crate::observe::hedge(&head);
             Some(service.call(Request::from_parts(head, body)))
         }))

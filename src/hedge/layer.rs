@@ -2,6 +2,7 @@ use super::future::{Plan, ResponseFuture};
 use super::history::History;
 use crate::admit::{KeyFn, Table, key};
 use crate::body::Replay;
+use crate::routes::Prompt;
 use crate::sync::lock;
 use crate::{Repeat, ReplayBody, Routes};
 use bytes::Bytes;
@@ -54,9 +55,16 @@ impl HedgeLayer {
         self
     }
 
+    /// Whether a request that has a [`history`](Self::history) is a write by what its body asks for.
+    pub(super) fn has_effects(&self, head: &Parts, body: &Replay) -> bool {
+        let has_effects = || body.bytes().is_none_or(|body| Prompt::read(&body).has_effects);
+        Repeat::declared(head, &self.settings.routes, has_effects) == Some(Repeat::Unsafe)
+    }
+
     /// The history of a request's key, if the request is a read.
     fn history(&self, head: &Parts) -> Option<Arc<Mutex<History>>> {
-        let declared = Repeat::declared(head, &self.settings.routes);
+        // A body that could change the answer is read only if a hedge falls due.
+        let declared = Repeat::declared(head, &self.settings.routes, || false);
         let read = declared.map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read);
         (read && !head.headers.contains_key(UPGRADE)).then(|| {
             let key = key(self.settings.key.as_ref(), head);
@@ -112,6 +120,9 @@ where
         };
         let first = self.inner.call(Request::from_parts(head.clone(), replay.next_body()));
         let service = self.inner.clone();
-        ResponseFuture::new(first, Some(Plan::new(service, head, replay, history)))
+        ResponseFuture::new(
+            first,
+            Some(Plan::new(service, self.layer.clone(), head, replay, history)),
+        )
     }
 }

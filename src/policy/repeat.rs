@@ -26,15 +26,28 @@ pub enum Repeat {
 
 impl Repeat {
     /// What the request's mark says, or else the latest table that has its route.
-    pub(crate) fn declared(request: &Parts, tables: &[Routes]) -> Option<Self> {
-        let routed =
-            || tables.iter().rev().find_map(|table| table.get(&request.method, request.uri.path()));
+    pub(crate) fn declared(
+        request: &Parts,
+        tables: &[Routes],
+        has_effects: impl Fn() -> bool,
+    ) -> Option<Self> {
+        let routed = || {
+            tables
+                .iter()
+                .rev()
+                .find_map(|table| table.judge(&request.method, request.uri.path(), &has_effects))
+        };
         request.extensions.get().copied().or_else(routed)
     }
 }
 
-pub(crate) fn may_repeat(settings: &Settings, request: &Parts, reach: Reach) -> bool {
-    match (reach, Repeat::declared(request, &settings.routes)) {
+pub(crate) fn may_repeat(
+    settings: &Settings,
+    request: &Parts,
+    declared: Option<Repeat>,
+    reach: Reach,
+) -> bool {
+    match (reach, declared) {
         (Reach::NeverSent, _) | (_, Some(Repeat::Read | Repeat::Idempotent)) => true,
         (_, Some(Repeat::Never)) => false,
         (Reach::Refused, _) => true,

@@ -9,14 +9,15 @@ use crate::policy::Settings;
 use crate::policy::classify::Judgement;
 use crate::policy::grpc::GrpcCall;
 use crate::policy::schedule::Schedule;
+use crate::routes::Prompt;
 use crate::time::earlier;
-use crate::{Attempts, Deadline, Overrides, RetryPolicy, StopReason, observe};
+use crate::{Attempts, Deadline, Overrides, Repeat, RetryPolicy, StopReason, observe};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use hyper_util::client::legacy::connect::CaptureConnection;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::time::Instant;
 use tower::BoxError;
@@ -27,6 +28,7 @@ pub(super) struct Call {
     pub(super) head: Parts,
     pub(super) packed: Option<PackedHeaders>,
     pub(super) replay: Replay,
+    prompt: OnceLock<Prompt>,
     /// Of the latest attempt's request body.
     pub(super) progress: Option<Progress>,
     /// The latest attempt's connection, if the client is hyper-util's.
@@ -83,6 +85,7 @@ impl Call {
             judgement: Judgement::SUCCESS,
             packed: None,
             progress: None,
+            prompt: OnceLock::new(),
             is_last: false,
             connection: None,
             token: None,
@@ -118,6 +121,19 @@ impl Call {
     pub(super) fn body_deadline(&self, response: &HeaderMap) -> Option<Instant> {
         let plain = self.plain_body_deadline.filter(|_| !self.is_stream(response));
         earlier(self.deadline.and_then(|deadline| deadline.body), plain)
+    }
+
+    /// What the request's body asks for, if it is in memory.
+    fn prompt(&self) -> Option<&Prompt> {
+        self.prompt.get().or_else(|| {
+            let body = self.replay.bytes()?;
+            Some(self.prompt.get_or_init(|| Prompt::read(&body)))
+        })
+    }
+
+    pub(super) fn declared(&self) -> Option<Repeat> {
+        let has_effects = || self.prompt().is_none_or(|prompt| prompt.has_effects);
+        Repeat::declared(&self.head, &self.settings.routes, has_effects)
     }
 
     pub(super) fn is_stream(&self, response: &HeaderMap) -> bool {

@@ -47,9 +47,7 @@ impl Call {
         }
         self.may_have_run |= match judgement.reach {
             Reach::NeverSent => false,
-            Reach::Refused => {
-                Repeat::declared(&self.head, &self.settings.routes) == Some(Repeat::Never)
-            }
+            Reach::Refused => self.declared() == Some(Repeat::Never),
             Reach::MayHaveRun => true,
         };
         self.judgement = judgement;
@@ -61,7 +59,13 @@ impl Call {
             None if judgement.cause.is_none() => Some(StopReason::Success),
             None if result.is_err() && self.is_expired(now) => Some(StopReason::Deadline),
             None if !judgement.transient => Some(StopReason::NotTransient),
-            None if !repeat::may_repeat(&self.settings, &self.head, judgement.reach) => {
+            None if !repeat::may_repeat(
+                &self.settings,
+                &self.head,
+                self.declared(),
+                judgement.reach,
+            ) =>
+            {
                 Some(StopReason::NotRepeatable)
             }
             None if self.is_last => Some(StopReason::AttemptsUsedUp),

@@ -3,11 +3,19 @@
 use super::Data;
 use crate::Repeat::{Read, Unsafe};
 
+/// Reads, unless the body asks for something that has effects.
+pub(super) const GENERATION: &[&str] = &[
+    "POST /chat/completions",
+    "POST /responses",
+    "POST /v1/messages",
+    "POST /models/*:generateContent|*:streamGenerateContent",
+];
+
 pub(super) const ROUTES: Data = &[
     (
         Read,
         &[
-            // OpenAI, Azure OpenAI, and servers that follow them. The first covers chat too.
+            // OpenAI, Azure OpenAI, and servers that follow them.
             "POST /completions|embeddings|moderations|rerank|tokenize|detokenize",
             "POST /audio/speech|transcriptions|translations",
             "POST /images/generations|edits|variations",
@@ -15,11 +23,10 @@ pub(super) const ROUTES: Data = &[
             // llama.cpp's own.
             "POST /completion|embedding|infill|reranking|apply-template",
             // Anthropic.
-            "POST /v1/messages|complete",
+            "POST /v1/complete",
             "POST /v1/messages/count_tokens",
             // Gemini.
-            "POST /models/*:generateContent|*:streamGenerateContent|*:countTokens",
-            "POST /models/*:embedContent|*:batchEmbedContents",
+            "POST /models/*:countTokens|*:embedContent|*:batchEmbedContents",
             // Ollama.
             "POST /api/generate|chat|embed|embeddings|show",
         ],
@@ -33,8 +40,6 @@ pub(super) const ROUTES: Data = &[
             "POST /assistants|threads|runs|conversations",
             "POST /threads/*/messages",
             "POST /conversations/*/items",
-            // By its body, a response may join a conversation or start a background job.
-            "POST /responses",
             "POST /models/*:batchGenerateContent|*:asyncBatchEmbedContent|*:predictLongRunning",
             "POST /api/create|copy|pull|push",
         ],

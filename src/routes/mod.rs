@@ -2,8 +2,10 @@
 
 mod inference;
 mod pattern;
+mod prompt;
 mod stores;
 
+pub(crate) use prompt::Prompt;
 pub use stores::VectorStore;
 
 use crate::Repeat;
@@ -33,7 +35,15 @@ type Data = &'static [(Repeat, &'static [&'static str])];
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Routes {
-    routes: Arc<Vec<(Pattern, Repeat)>>,
+    routes: Arc<Vec<Route>>,
+}
+
+#[derive(Clone, Debug)]
+struct Route {
+    pattern: Pattern,
+    repeat: Repeat,
+    /// Whether a body that asks for effects makes it [`Repeat::Unsafe`].
+    depends_on_body: bool,
 }
 
 impl Routes {
@@ -44,8 +54,15 @@ impl Routes {
 
     /// The routes of OpenAI-compatible servers, Azure OpenAI, Anthropic, Gemini and Ollama.
     /// Stateless inference is a read; what creates a file, a job or a stored object is unsafe.
+    /// So is inference whose body asks for something that has effects, such as MCP tools.
     pub fn inference() -> Self {
-        Self::from_data(inference::ROUTES)
+        let mut generation = Self::new().with(Repeat::Read, inference::GENERATION);
+        Arc::make_mut(&mut generation.routes)
+            .iter_mut()
+            .for_each(|route| route.depends_on_body = true);
+        inference::ROUTES
+            .iter()
+            .fold(generation, |table, &(repeat, routes)| table.with(repeat, routes))
     }
 
     /// Adds routes, each written as `"METHOD /path"`.
@@ -65,15 +82,26 @@ impl Routes {
                     "route {route:?} must be a method and a path, as in \"POST /items/*/search\""
                 );
             };
-            Arc::make_mut(&mut self.routes).push((pattern, repeat));
+            Arc::make_mut(&mut self.routes).push(Route { pattern, repeat, depends_on_body: false });
         }
         self
     }
 
-    /// What the table says of a request, if it has its route.
+    /// What the table says of a request, if it has its route. The request's body is taken to ask
+    /// for nothing that has effects.
     pub fn get(&self, method: &Method, path: &str) -> Option<Repeat> {
-        let matching = self.routes.iter().filter(|(pattern, _)| pattern.matches(method, path));
-        matching.max_by_key(|(pattern, _)| pattern.specificity()).map(|&(_, repeat)| repeat)
+        self.judge(method, path, || false)
+    }
+
+    pub(crate) fn judge(
+        &self,
+        method: &Method,
+        path: &str,
+        has_effects: impl Fn() -> bool,
+    ) -> Option<Repeat> {
+        let matching = self.routes.iter().filter(|route| route.pattern.matches(method, path));
+        let route = matching.max_by_key(|route| route.pattern.specificity())?;
+        Some(if route.depends_on_body && has_effects() { Repeat::Unsafe } else { route.repeat })
     }
 
     fn from_data(data: Data) -> Self {

@@ -13,7 +13,9 @@ where
     B: http_body::Body<Data = bytes::Bytes, Error: Into<tower::BoxError>> + Send + 'static,
 {
     let mock = Mock::new([vec![status(200).after(100); WARM_UP], steps.into()].concat());
-    let layer = HedgeLayer::default().routes(Routes::new().with(Repeat::Read, ["POST /search"]));
+    let layer = HedgeLayer::default()
+        .routes(Routes::new().with(Repeat::Read, ["POST /search"]))
+        .routes(Routes::inference());
     let client = layer.layer(ConcurrencyLimit::new(mock.clone(), permits));
     for _ in 0..WARM_UP {
         client.clone().oneshot(get()).await.unwrap();
@@ -89,5 +91,13 @@ async fn a_hedge_that_waits_beneath_a_budget_does_not_spin() {
             call.as_mut().poll(cx)
         });
         counted.await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn inference_that_can_act_on_the_world_is_not_hedged() {
+    for (body, copies) in [("{}", 2), (r#"{"mcp_servers":[{}]}"#, 1)] {
+        let request = request("POST /v1/messages").map(|_| body.to_owned());
+        assert_eq!(race(request, 9, slow_then_fast()).await.2, copies);
     }
 }

@@ -99,3 +99,51 @@ async fn a_qdrant_batch_that_was_refused_may_be_partly_applied() {
     let outcome = client.request(request("POST /collections/c/points/batch")).await;
     assert_eq!((tally(&outcome), attempts(&outcome).may_have_run()), ((1, NotRepeatable), true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn inference_that_can_act_on_the_world_is_a_write() {
+    let policy = || exact().routes(Routes::inference());
+    let gemini = "/v1beta/models/g:generateContent";
+    for (path, body, expected) in [
+        ("/v1/messages", r#"{"mcp_servers":[{"url":"u"}]}"#, false),
+        ("/v1/messages", r#"{"mcp\u005fservers":[{"url":"u"}]}"#, false),
+        (
+            "/v1/messages",
+            r#"{"container":"c1","tools":[{"type":"code_execution_20250825"}]}"#,
+            false,
+        ),
+        ("/v1/messages", r#"{"tools":[{"type":"mcp_toolset"}]}"#, false),
+        ("/v1/messages", r#"{"tools":[{"type":"send_money_2027"}]}"#, false),
+        ("/v1/messages", r#"{"temperature":NaN,"mcp_servers":[1]}"#, false),
+        ("/v1/messages", r#"{"tools":"all"}"#, false),
+        ("/v1/responses", r#"{"conversation":"c"}"#, false),
+        ("/v1/responses", r#"{"background":true}"#, false),
+        ("/v1/responses", r#"{"prompt":{"id":"p"}}"#, false),
+        ("/v1/responses", r#"{"tools":[{"type":"code_interpreter","container":"c"}]}"#, false),
+        ("/v1/chat/completions", r#"{"tools":[{"type":"function"},{"type":"mcp"}]}"#, false),
+        (gemini, r#"{"tools":[{"mcpServers":[{}]}]}"#, false),
+        (gemini, r#"{"tools":[{"functionDeclarations":[]}]}"#, true),
+        ("/v1/messages", r#"{"mcp_servers":[],"messages":[{"mcp_servers":[1]}]}"#, true),
+        ("/v1/messages", r#"{"tools":[{"name":"f"},{"type":"web_search_20250305"}]}"#, true),
+        ("/v1/responses", r#"{"background":false,"conversation":null,"tools":null}"#, true),
+        ("/v1/responses", r#"{"tools":[{"type":"code_interpreter","container":{}}]}"#, true),
+        ("/v1/messages/count_tokens", r#"{"mcp_servers":[{"url":"u"}]}"#, true),
+    ] {
+        let request = || request(&format!("POST {path}")).map(|_| body.to_owned());
+        assert_eq!(repeats(policy(), request(), status(500)).await, expected, "{body}");
+        assert!(repeats(policy(), request(), status(429)).await);
+        assert!(repeats(policy(), request().with(Repeat::Read), status(500)).await);
+        let (start, end) = body.split_at(5);
+        let client = stack(secs(60), policy(), Mock::new([status(500), status(200)]));
+        let streamed = client.request(request().map(|_| pieces([data(start), data(end)]))).await;
+        assert_eq!(tally(&streamed).1 == Success, expected, "{body}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn inference_whose_body_is_still_on_its_way_is_a_write() {
+    let policy = exact().routes(Routes::inference()).attempt_timeout(secs(1));
+    let request = request("POST /v1/messages").map(|_| pieces([data("{"), Piece::Stall]));
+    let outcome = stack(secs(60), policy, Mock::new([status(200)])).request(request).await;
+    assert_eq!(tally(&outcome), (1, NotRepeatable));
+}
