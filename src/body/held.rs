@@ -20,6 +20,8 @@ pin_project! {
         joined: BytesMut,
         // An empty frame counts as one, so that an endless run of them reaches the limit too.
         read: usize,
+        // Whether what has been read is a whole message, even if the body stays open.
+        settled: bool,
         trailers: Option<HeaderMap>,
         error: Option<BoxError>,
         #[pin]
@@ -30,7 +32,7 @@ pin_project! {
 impl<B> Held<B> {
     pub(super) fn new(rest: Option<B>) -> Self {
         let (first, joined) = Default::default();
-        Self { first, joined, read: 0, trailers: None, error: None, rest }
+        Self { first, joined, read: 0, settled: false, trailers: None, error: None, rest }
     }
 
     /// Grows with every frame.
@@ -40,11 +42,19 @@ impl<B> Held<B> {
 
     /// The body, if all of it has arrived.
     pub(super) fn complete(&self) -> Option<&[u8]> {
-        (self.rest.is_none() && self.error.is_none()).then(|| self.data())
+        (self.settled || (self.rest.is_none() && self.error.is_none())).then(|| self.data())
     }
 
-    fn data(&self) -> &[u8] {
+    pub(crate) fn settle(self: Pin<&mut Self>) {
+        *self.project().settled = true;
+    }
+
+    pub(crate) fn data(&self) -> &[u8] {
         if self.joined.is_empty() { &self.first } else { &self.joined }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.error.is_some()
     }
 
     pub(crate) fn take_error(self: Pin<&mut Self>) -> Option<BoxError> {

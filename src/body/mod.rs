@@ -1,6 +1,7 @@
 //! Request bodies that can be sent again, and response bodies that end on time.
 
 mod held;
+mod json;
 mod progress;
 mod recording;
 mod replay;
@@ -8,6 +9,7 @@ mod request;
 mod response;
 mod wait;
 
+pub(crate) use json::FirstValue;
 pub(crate) use progress::Progress;
 pub(crate) use replay::Replay;
 #[cfg(feature = "reqwest")]
@@ -15,8 +17,7 @@ pub(crate) use replay::ready_bytes;
 pub use request::ReplayBody;
 pub use response::ResponseBody;
 
-use http::HeaderMap;
-use http::header::CONTENT_TYPE;
+use http::HeaderValue;
 
 /// The most that a look at a failed response reads.
 pub(crate) const HOLD_LIMIT: usize = 64 * 1024;
@@ -24,7 +25,7 @@ pub(crate) const HOLD_LIMIT: usize = 64 * 1024;
 pub(crate) const KEEP_LIMIT: usize = 256 * 1024;
 
 /// Whether the content type is one that is consumed as it arrives.
-pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
+pub(crate) fn is_stream(content_type: Option<&HeaderValue>) -> bool {
     const STREAMS: [&str; 11] = [
         "text/event-stream",
         "application/x-ndjson",
@@ -38,10 +39,19 @@ pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
         "audio/",
         "video/",
     ];
-    headers.get(CONTENT_TYPE).is_some_and(|value| {
+    content_type.is_some_and(|value| {
         STREAMS.iter().any(|stream| {
             let start = value.as_bytes().get(..stream.len());
             start.is_some_and(|start| start.eq_ignore_ascii_case(stream.as_bytes()))
         })
+    })
+}
+
+/// Whether the content type is JSON's, or is missing and so may be.
+pub(crate) fn may_be_json(content_type: Option<&HeaderValue>) -> bool {
+    content_type.is_none_or(|value| {
+        let essence = value.as_bytes().split(|&byte| byte == b';').next().unwrap_or_default();
+        let end = essence.trim_ascii().last_chunk::<4>();
+        end.is_some_and(|end| end.eq_ignore_ascii_case(b"json"))
     })
 }

@@ -3,12 +3,13 @@
 use super::call::Call;
 use super::decide::Attempted;
 use crate::alarm::Alarm;
-use crate::body::{HOLD_LIMIT, Progress};
+use crate::body::{FirstValue, HOLD_LIMIT, Progress, is_stream, may_be_json};
 use crate::policy::classify::{Judgement, Reach};
 use crate::policy::{grpc, transport};
 use crate::time::{earlier, expiry};
 use crate::{Cause, Error, ErrorKind, ResponseBody};
 use http::Response;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
@@ -25,7 +26,7 @@ pin_project! {
     pub(super) enum Attempt<F, B> {
         Head { #[pin] future: F, until: Option<Instant> },
         Look { response: Option<Box<Response<ResponseBody<B>>>>, until: Instant },
-        Buffer { response: Option<Box<Response<ResponseBody<B>>>>, idle_until: Option<Instant> },
+        Buffer { response: Option<Box<Response<ResponseBody<B>>>>, idle_until: Option<Instant>, json: Option<FirstValue> },
     }
 }
 
@@ -61,7 +62,12 @@ where
                 let until = Instant::now() + LOOK_TIME;
                 self.set(Self::Look { response: Some(Box::new(response)), until });
             } else if buffer {
-                self.set(Self::Buffer { response: Some(Box::new(response)), idle_until: None });
+                let json = (!has_length(&response)).then(FirstValue::default);
+                self.set(Self::Buffer {
+                    response: Some(Box::new(response)),
+                    idle_until: None,
+                    json,
+                });
             } else {
                 return Poll::Ready(Ok(response));
             }
@@ -77,11 +83,11 @@ where
                 }
                 slot
             }
-            AttemptProj::Buffer { response: slot @ Some(_), idle_until } => {
+            AttemptProj::Buffer { response: slot @ Some(_), idle_until, json } => {
                 let response = slot.as_mut().expect("matched above");
-                ready!(poll_buffer(cx, alarm, call, response, idle_until)).map_err(|error| {
-                    doubtful(error.after(Some(Cause::Status(response.status()))))
-                })?;
+                ready!(poll_buffer(cx, alarm, call, response, idle_until, json)).map_err(
+                    |error| doubtful(error.after(Some(Cause::Status(response.status())))),
+                )?;
                 slot
             }
             _ => panic!("polled after completion"),
@@ -100,13 +106,19 @@ fn should_look<B>(call: &Call, response: &Response<B>) -> bool {
 
 #[inline]
 fn should_buffer<B: Body>(call: &Call, response: &Response<B>) -> bool {
-    let limit = call.settings.buffer_limit;
+    let (limit, headers) = (call.settings.buffer_limit, response.headers());
     limit > 0
         && response.status().is_success()
         && !response.body().is_end_stream()
         && response.body().size_hint().lower() <= limit as u64
-        && !call.is_stream(response.headers())
+        && !is_stream(headers.get(CONTENT_TYPE))
+        && (has_length(response)
+            || (may_be_json(headers.get(CONTENT_TYPE)) && !headers.contains_key(CONTENT_ENCODING)))
         && !call.is_upgrade(response)
+}
+
+fn has_length<B: Body>(response: &Response<B>) -> bool {
+    response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH)
 }
 
 /// Ready when the wait for the response head is over.
@@ -146,11 +158,24 @@ fn poll_buffer<B: Body<Error: Into<BoxError>>>(
     call: &Call,
     response: &mut Response<ResponseBody<B>>,
     idle_until: &mut Option<Instant>,
+    json: &mut Option<FirstValue>,
 ) -> Poll<Result<(), Error>> {
     let mut held = response.body_mut().hold();
     let before = held.progress();
-    if held.as_mut().poll_fill(cx, call.settings.buffer_limit).is_ready() {
-        return Poll::Ready(held.take_error().map_or(Ok(()), |error| Err(Error::of_body(error))));
+    if held.as_mut().poll_fill(cx, call.settings.buffer_limit).is_ready() && !held.has_failed() {
+        return Poll::Ready(Ok(()));
+    }
+    if json.as_mut().is_some_and(|json| !json.is_incomplete(held.data())) {
+        if held.data().trim_ascii_end().ends_with(b"}") {
+            held.settle();
+        }
+        return Poll::Ready(Ok(()));
+    }
+    if call.asks_for_stream() {
+        return Poll::Ready(Ok(()));
+    }
+    if let Some(error) = held.as_mut().take_error() {
+        return Poll::Ready(Err(Error::of_body(error)));
     }
     if idle_until.is_none() || held.progress() != before {
         *idle_until = expiry(Instant::now(), call.settings.idle_timeout());

@@ -13,6 +13,7 @@ use crate::routes::Prompt;
 use crate::time::earlier;
 use crate::{Attempts, Deadline, Overrides, Repeat, RetryPolicy, StopReason, observe};
 use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
@@ -137,8 +138,22 @@ impl Call {
     }
 
     pub(super) fn is_stream(&self, response: &HeaderMap) -> bool {
+        is_stream(response.get(CONTENT_TYPE)) || self.asks_for_stream()
+    }
+
+    pub(super) fn asks_for_stream(&self) -> bool {
+        let Parts { uri, headers, .. } = &self.head;
+        let in_query = |pair| matches!(pair, "stream=true" | "watch=true" | "watch=1" | "alt=sse");
+        let in_body = || {
+            (self.prompt.get().is_some()
+                || self.replay.bytes().is_some_and(|body| Prompt::may_stream(&body)))
+                && self.prompt().is_some_and(|prompt| prompt.stream)
+        };
         // Gemini streams this one as a JSON array, under JSON's content type.
-        is_stream(response) || self.head.uri.path().ends_with(":streamGenerateContent")
+        uri.path().ends_with(":streamGenerateContent")
+            || uri.query().is_some_and(|query| query.split('&').any(in_query))
+            || is_stream(headers.get(ACCEPT))
+            || in_body()
     }
 
     /// Gives the call's last outcome its account, and its body its limits.

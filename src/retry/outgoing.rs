@@ -59,6 +59,8 @@ impl Call {
             if spare { mem::take(&mut kept.extensions) } else { kept.extensions.clone() };
 
         let read_on_success = self.settings.predicate.is_some()
+            || self.settings.budget.is_some()
+            || self.settings.buffer_limit > 0
             || self.settings.key.is_some()
             || kept.uri.authority().is_none();
         copy.headers = if self.judgement.cause.is_some() || read_on_success {

@@ -11,7 +11,8 @@ fn buffering() -> RetryPolicy {
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_that_is_cut_or_stalls_is_retried() {
-    let mock = Mock::new([Cut, Stall, data("b")].map(|end| status(200).body([data("a"), end])));
+    let mock =
+        Mock::new([Cut, Stall, data("b")].map(|end| status(200).length(2).body([data("a"), end])));
     let response = stack(secs(60), buffering(), mock.clone()).request(get()).await.unwrap();
     assert_eq!((mock.times(), response.body().size_hint().exact()), (vec![0, 500, 2500], Some(2)));
     assert_eq!(text(response).await.unwrap(), "ab");
@@ -19,7 +20,8 @@ async fn a_reply_that_is_cut_or_stalls_is_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cut_reply_to_a_write_is_an_error_that_names_its_status() {
-    let client = stack(secs(60), buffering(), Mock::new([status(201).body([data("a"), Cut])]));
+    let client =
+        stack(secs(60), buffering(), Mock::new([status(201).length(2).body([data("a"), Cut])]));
     let error = client.request(post()).await.unwrap_err();
     assert_eq!(
         (error.kind(), error.previous()),
@@ -31,8 +33,13 @@ async fn a_cut_reply_to_a_write_is_an_error_that_names_its_status() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_reply_lives_until_the_deadline() {
-    let mock =
-        Mock::new([status(200).body([Wait(900), data("a"), Wait(900), data("b"), Trailers])]);
+    let mock = Mock::new([status(200).length(2).body([
+        Wait(900),
+        data("a"),
+        Wait(900),
+        data("b"),
+        Trailers,
+    ])]);
     let whole = stack(secs(60), buffering(), mock.clone())
         .request(get())
         .await
@@ -113,7 +120,7 @@ async fn a_failed_response_that_was_read_ahead_comes_back_as_it_was() {
 #[tokio::test(start_paused = true)]
 async fn buffering_times_the_silence_before_the_first_frame_and_after_each() {
     let slow = [data("a"), Wait(900), data("b"), Wait(900), data("c")];
-    let mock = Mock::new([status(200).body([Stall]), status(200).body(slow)]);
+    let mock = Mock::new([status(200).length(3).body([Stall]), status(200).length(3).body(slow)]);
     let response = stack(secs(60), buffering(), mock.clone()).request(get()).await.unwrap();
     assert_eq!((text(response).await.unwrap(), mock.times()), ("abc".into(), vec![0, 1500]));
 }
@@ -126,5 +133,47 @@ async fn a_long_failed_response_that_comes_back_after_a_pause_is_whole_or_fails(
         let response =
             stack(secs(9), exact().throttle(throttle), mock).request(get()).await.unwrap();
         assert_eq!(text(response).await.ok().map(|text| text.len()), whole.then_some(frames << 16));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_that_a_caller_could_use_is_held_back() {
+    let slow =
+        |first: &str| status(200).body([data(first), Wait(1000), data("}"), Wait(1000), Cut]);
+    let json = |first| slow(first).header("content-type", "application/json");
+    let streamed = || post().map(|_| r#"{"stream": true}"#.into());
+    for (request, step) in [
+        (get(), slow("data: 1\n\n")),
+        (get(), slow("{").header("content-type", "text/plain")),
+        (get(), json(r#"{"type":"ADDED"}"#)),
+        (get(), json("{}\n{")),
+        (get(), json("{").header("content-encoding", "gzip")),
+        (request("GET /pods?watch=true"), json("{")),
+        (get().header("accept", "text/event-stream"), json("{")),
+        (streamed(), json("[")),
+        (streamed(), json("[").length(99)),
+    ] {
+        let mock = Mock::new([step.clone()]);
+        let client = tower_backstop::preset::api().assume_repeatable().service(mock.clone());
+        let mut response = client.request(request).await.unwrap();
+        next(response.body_mut()).await.unwrap();
+        assert_eq!(mock.now(), 0, "{step:?}");
+        assert!(text(response).await.is_err() && mock.count() == 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_of_unknown_length_is_held_until_its_first_value_is_complete() {
+    for content_type in ["application/json", "application/problem+JSON; charset=utf-8"] {
+        let reply = |end| {
+            let body = [data("\n  "), Wait(9), data(r#"{"a":"}""#), Wait(9), end, Stall];
+            status(200).header("content-type", content_type).body(body)
+        };
+        let mock = Mock::new([reply(Cut), reply(data("}"))]);
+        let request = post().map(|_| String::from(r#"{"stream":false}"#));
+        let policy = exact().buffer_response(99).assume_repeatable();
+        let mut response = stack(secs(60), policy, mock.clone()).request(request).await.unwrap();
+        assert_eq!((mock.count(), mock.now()), (2, 536));
+        assert_eq!(next(response.body_mut()).await.unwrap(), "\n  {\"a\":\"}\"}");
     }
 }
