@@ -101,7 +101,7 @@ macro_rules! setters {
                 !timeout.is_zero(),
                 "attempt_timeout must not be zero; Duration::MAX is no limit"
             );
-            self.edit(move |s| s.attempt_timeout = timeout)
+            self.edit(move |s| (s.attempt_timeout, s.stream_attempt_timeout) = (timeout, None))
         }
 
         /// The longest silence while the response body is awaited. Default: the attempt timeout.
@@ -111,7 +111,7 @@ macro_rules! setters {
         #[track_caller]
         pub fn idle_timeout(self, timeout: std::time::Duration) -> Self {
             assert!(!timeout.is_zero(), "idle_timeout must not be zero; Duration::MAX is no limit");
-            self.edit(move |s| s.idle_timeout = Some(timeout))
+            self.edit(move |s| (s.idle_timeout, s.stream_idle_timeout) = (Some(timeout), None))
         }
 
         /// Whether each attempt tells the server how long it has, in a `grpc-timeout` header.

@@ -25,6 +25,10 @@ pub(crate) struct Settings {
     pub(crate) ignore_long_hints: bool,
     pub(crate) attempt_timeout: Duration,
     pub(crate) idle_timeout: Option<Duration>,
+    /// Shorter limits for a request that asks for a stream. Presets set them, and the setters of the
+    /// limits above clear them.
+    pub(crate) stream_attempt_timeout: Option<Duration>,
+    pub(crate) stream_idle_timeout: Option<Duration>,
     /// Set by presets only.
     pub(crate) budget: Option<Budget>,
     pub(crate) forward_deadline: bool,
@@ -55,6 +59,8 @@ impl Default for Settings {
             ignore_long_hints: false,
             attempt_timeout: Duration::MAX,
             idle_timeout: None,
+            stream_attempt_timeout: None,
+            stream_idle_timeout: None,
             budget: None,
             forward_deadline: false,
             replay_limit: Replay::DEFAULT_LIMIT,

@@ -40,6 +40,16 @@ impl Preset {
         self.edit(|settings| settings.budget.get_or_insert(Budget::NONE).covers = covers)
     }
 
+    /// A reply that is not streamed sends nothing until it is finished, so it gets far longer.
+    pub(super) fn model_timeouts(self) -> Self {
+        self.attempt_timeout(Duration::from_secs(600)).idle_timeout(Duration::from_secs(600)).edit(
+            |settings| {
+                settings.stream_attempt_timeout = Some(Duration::from_secs(120));
+                settings.stream_idle_timeout = Some(Duration::from_secs(300));
+            },
+        )
+    }
+
     setters!();
 
     fn edit(self, change: impl FnOnce(&mut Settings)) -> Self {

@@ -32,13 +32,12 @@ pub fn interactive() -> Preset {
         .initial_backoff(Duration::from_millis(100))
 }
 
-/// For hosted models: 3 attempts of 120 s within 10 min. A token stream lives as long as it is
-/// never silent for 300 s.
+/// For hosted models: 3 attempts within 30 min. An attempt has 10 min, or 120 s to begin a stream,
+/// which then lives as long as it is never silent for 300 s.
 pub fn llm() -> Preset {
-    Preset::new(secs(600), RetryPolicy::default())
+    Preset::new(secs(1800), RetryPolicy::default())
         .covering(Covers::BodyUnlessStream)
-        .attempt_timeout(secs(120))
-        .idle_timeout(secs(300))
+        .model_timeouts()
         .routes(Routes::inference())
         .buffer_response(BUFFER)
         .read_error_bodies(true)
@@ -62,12 +61,12 @@ pub fn vector_store(store: VectorStore) -> Preset {
         .read_error_bodies(true)
 }
 
-/// For overnight work by many workers: 20 attempts of 120 s, no budget, and a [`Throttle`] that
-/// clones of this preset share.
+/// For overnight work by many workers: 20 attempts with the timeouts of [`llm`], no budget, and a
+/// [`Throttle`] that clones of this preset share.
 pub fn batch() -> Preset {
     Preset::new(Duration::MAX, RetryPolicy::default())
         .max_attempts(20)
-        .attempt_timeout(secs(120))
+        .model_timeouts()
         .max_backoff(secs(60))
         .max_hint(secs(900))
         .throttle(Throttle::new())

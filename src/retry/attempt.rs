@@ -141,7 +141,7 @@ fn poll_timeout(
 /// The limit that has run out by `now`, after moving `until` for any progress of the upload.
 fn timed_out(call: &Call, until: &mut Option<Instant>, now: Instant) -> Option<(Error, Judgement)> {
     if let Some(progress) = call.progress.as_ref().and_then(Progress::advanced) {
-        *until = expiry(progress, call.settings.attempt_timeout);
+        *until = expiry(progress, call.attempt_timeout());
     }
     let kind = match *until {
         _ if call.is_expired(now) => ErrorKind::DeadlineExceeded,

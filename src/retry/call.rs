@@ -141,6 +141,11 @@ impl Call {
         is_stream(response.get(CONTENT_TYPE)) || self.asks_for_stream()
     }
 
+    pub(super) fn attempt_timeout(&self) -> Duration {
+        let for_stream = self.settings.stream_attempt_timeout.filter(|_| self.asks_for_stream());
+        for_stream.unwrap_or(self.settings.attempt_timeout)
+    }
+
     pub(super) fn asks_for_stream(&self) -> bool {
         let Parts { uri, headers, .. } = &self.head;
         let in_query = |pair| matches!(pair, "stream=true" | "watch=true" | "watch=1" | "alt=sse");
@@ -173,7 +178,13 @@ impl Call {
                 self.replay.release();
                 if !self.is_upgrade(response) {
                     attempts.body_deadline = self.body_deadline(response.headers());
-                    response.body_mut().limit(attempts, self.settings.idle_timeout());
+                    let for_stream = self
+                        .settings
+                        .stream_idle_timeout
+                        .filter(|_| self.is_stream(response.headers()));
+                    response
+                        .body_mut()
+                        .limit(attempts, for_stream.unwrap_or(self.settings.idle_timeout()));
                 }
                 response.extensions_mut().insert(attempts);
             }

@@ -43,7 +43,7 @@ impl Call {
         }
         let mut request = Request::from_parts(head, body);
         self.connection = connection::watch(&mut request);
-        (request, expiry(now, self.settings.attempt_timeout))
+        (request, expiry(now, self.attempt_timeout()))
     }
 
     /// A head to send. What a successful call will not look at again is moved, not cloned.
@@ -86,7 +86,7 @@ impl Call {
             // A server holds a whole stream to this header, and the attempt timeout does not.
             self.deadline.and_then(|deadline| deadline.body)
         } else {
-            let attempt = expiry(now, self.settings.attempt_timeout).filter(|_| !uploading);
+            let attempt = expiry(now, self.attempt_timeout()).filter(|_| !uploading);
             earlier(attempt, self.head_deadline())
         };
         if let Some(end) = end {

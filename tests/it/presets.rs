@@ -30,18 +30,40 @@ async fn interactive() {
 
 #[tokio::test(start_paused = true)]
 async fn llm() {
-    assert_eq!(timeline(preset::llm(), CHAT, hang()).await, (vec![0.0, 120.5, 241.5], 361.5));
-    assert_eq!(timeline(preset::llm().max_attempts(9), CHAT, hang()).await.1, 600.0);
+    assert_eq!(timeline(preset::llm(), CHAT, hang()).await, (vec![0.0, 600.5, 1201.5], 1800.0));
+    assert_eq!(timeline(preset::llm(), CHAT, status(200).after(150_000)).await, (vec![0.0], 150.0));
+    let late_body = status(200).length(2).body([Wait(500_000), data("{}")]);
+    assert_eq!(timeline(preset::llm(), CHAT, late_body).await, (vec![0.0], 500.0));
     assert_eq!(timeline(preset::llm(), CHAT, cut()).await.0.len(), 3);
     assert_eq!(timeline(preset::llm(), "POST /v1/batches", cut()).await.0.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_has_less_time_to_begin_unless_a_timeout_is_set() {
+    for (preset, second) in [
+        (preset::llm(), 120_500),
+        (preset::batch(), 120_500),
+        (preset::llm().attempt_timeout(secs(200)), 200_500),
+    ] {
+        let mock = Mock::new([hang(), status(200)]);
+        let request = request(CHAT).map(|_| String::from(r#"{"stream":true}"#));
+        preset
+            .jitter(0.0)
+            .routes(tower_backstop::Routes::inference())
+            .service(mock.clone())
+            .request(request)
+            .await
+            .unwrap();
+        assert_eq!(mock.times(), [0, second]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn under_llm_only_a_stream_outlives_the_budget() {
-    let talk: Vec<_> = (0..4).flat_map(|_| [data("a"), Wait(290_000)]).chain([Stall]).collect();
+    let talk: Vec<_> = (0..7).flat_map(|_| [data("a"), Wait(290_000)]).chain([Stall]).collect();
     for (content_type, kind, at) in [
-        ("text/event-stream", ErrorKind::IdleTimeout, 1_170_000),
-        ("application/json", ErrorKind::DeadlineExceeded, 600_000),
+        ("text/event-stream", ErrorKind::IdleTimeout, 2_040_000),
+        ("application/json", ErrorKind::DeadlineExceeded, 1_800_000),
     ] {
         let mock = Mock::new([status(200).header("content-type", content_type).body(talk.clone())]);
         let response =
@@ -73,7 +95,7 @@ async fn vector_store() {
 #[tokio::test(start_paused = true)]
 async fn batch() {
     let (times, end) = timeline(preset::batch(), "GET /", hang()).await;
-    assert_eq!((times.len(), times[19] - times[18], end - times[19]), (20, 180.0, 120.0));
+    assert_eq!((times.len(), times[19] - times[18], end - times[19]), (20, 660.0, 600.0));
     for (step, expected) in [
         (status(429).hint("900"), (2, Success)),
         (status(429).hint("901"), (1, HintTooLong)),
