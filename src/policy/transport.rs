@@ -156,8 +156,13 @@ fn connect(error: Dyn<'_>) -> Class {
             .iter()
             .any(|start| text.starts_with(start))
     };
+    // So does native-tls a rejection. The spaces keep a host name from matching.
+    let rejected = |error: Dyn<'_>| {
+        let text = error.to_string();
+        ["certificate ", "wrong version number"].iter().any(|words| text.contains(words))
+    };
     // Every rustls error arrives under this kind, whichever rustls version made it.
-    let class = if has_io(error, io::ErrorKind::InvalidData) {
+    let class = if has_io(error, io::ErrorKind::InvalidData) || chain(error).any(rejected) {
         Class::never_sent("TLS certificate or handshake rejected").permanent()
     } else if chain(error).any(bad_uri) {
         Class::never_sent("unsupported URI").permanent()

@@ -470,3 +470,29 @@ async fn paused_calls_leave_an_http2_connection_to_the_others() {
         assert_eq!(tokio::time::timeout(secs(20), healthy).await.unwrap(), "ok");
     }
 }
+
+#[tokio::test]
+async fn a_handshake_that_native_tls_rejects_gets_one_attempt() {
+    // The first two are what hyper-tls gives over OpenSSL 3.
+    for (text, count) in [
+        (
+            "error:0A000086:SSL routines:tls_post_process_server_certificate:certificate verify failed:../ssl/statem/statem_clnt.c:1889: (self-signed certificate)",
+            1,
+        ),
+        (
+            "error:0A00010B:SSL routines:ssl3_get_record:wrong version number:../ssl/record/ssl3_record.c:350:",
+            1,
+        ),
+        ("The certificate was not trusted.", 1),
+        ("no record found for certificate.example", 3),
+    ] {
+        let connector =
+            tower::service_fn(move |_| std::future::ready(Err::<TokioIo<TcpStream>, _>(text)));
+        let inner = Client::builder(TokioExecutor::new()).build(connector);
+        assert_eq!(
+            tally(&stack(secs(20), quick(), inner).request(post()).await).0,
+            count,
+            "{text}"
+        );
+    }
+}
