@@ -35,6 +35,7 @@ pub mod integration;
 mod observe;
 mod policy;
 pub mod preset;
+mod redirect;
 mod resume;
 mod retry;
 mod routes;

@@ -1,6 +1,7 @@
 use super::{Deadline, is_upgrade};
 use crate::alarm::Alarm;
 use crate::policy::transport;
+use crate::redirect::{self, Hop};
 use crate::time::earlier;
 use crate::{Attempts, Error, ErrorKind, ResponseBody, StopReason, observe};
 use http::{Method, Request, Response};
@@ -23,6 +24,7 @@ pin_project! {
         method: Method,
         started: Instant,
         deadline: Option<Deadline>,
+        hop: redirect::Slot,
     }
 }
 
@@ -50,6 +52,7 @@ impl<S, B, F> ResponseFuture<S, B, F> {
             alarm: Alarm::default(),
             started,
             deadline,
+            hop: None,
         }
     }
 }
@@ -102,10 +105,10 @@ where
         }
         let (started, deadline) = (*this.started, *this.deadline);
         let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
-        let outcome = match deadline {
+        let outcome = redirect::scope(this.hop, || match deadline {
             Some(deadline) => this.alarm.poll_host(cx, deadline.head, call),
             None => call(cx).map(Some),
-        };
+        });
         if outcome.is_pending() {
             return Poll::Pending;
         }
@@ -116,6 +119,14 @@ where
         Poll::Ready(match outcome {
             Poll::Ready(Some(Ok(mut response))) => {
                 let attempts = account(&mut response, deadline, own);
+                // The layer that follows redirects may be above this one.
+                redirect::leave(this.hop.take().or_else(|| {
+                    Hop::after(this.method, &response, || {
+                        let mut carried = http::Extensions::new();
+                        deadline.inspect(|deadline| deadline.stamp(&mut carried));
+                        carried
+                    })
+                }));
                 let timed = !is_upgrade(this.method, response.status());
                 Ok(response.map(|body| {
                     let mut body = ResponseBody::new(body);

@@ -20,6 +20,7 @@ impl<S: Clone> TimeoutBudget<S> {
         S: Service<Request<B>>,
     {
         let now = Instant::now();
+        crate::redirect::rejoin(&mut request);
         let own = self.budget.for_request(request.extensions_mut()).starting(now);
         let deadline = Deadline::earliest(own, Deadline::inherited(request.extensions()));
         ResponseFuture::new(self.inner.clone(), request, now, deadline)

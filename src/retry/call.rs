@@ -9,13 +9,14 @@ use crate::policy::Settings;
 use crate::policy::classify::Judgement;
 use crate::policy::grpc::GrpcCall;
 use crate::policy::schedule::Schedule;
+use crate::redirect::{self, Earlier, Hop};
 use crate::routes::Prompt;
 use crate::time::earlier;
 use crate::{Attempts, Deadline, Overrides, Repeat, RetryPolicy, StopReason, observe};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderMap, Request, Response};
+use http::{Extensions, HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
 use hyper_util::client::legacy::connect::CaptureConnection;
 use std::sync::{Arc, OnceLock};
@@ -52,10 +53,11 @@ pub(super) struct Call {
 
 impl Call {
     #[inline]
-    pub(super) fn new<B>(policy: &RetryPolicy, request: Request<B>) -> Self
+    pub(super) fn new<B>(policy: &RetryPolicy, mut request: Request<B>) -> Self
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
+        redirect::rejoin(&mut request);
         let (mut head, body) = request.into_parts();
         let mut settings = policy.settings.clone();
         if let Some(overrides) = head.extensions.get::<Overrides>() {
@@ -72,7 +74,9 @@ impl Call {
         let started =
             (budget.limit != Duration::MAX || budget.covers == Covers::Head).then(Instant::now);
         let own = started.and_then(|now| budget.starting(now));
-        Self {
+        let earlier = head.extensions.remove::<Earlier>();
+        let own = own.filter(|_| earlier.is_none());
+        let mut call = Self {
             replay: Replay::new(body, settings.replay_limit),
             deadline: Deadline::earliest(own, Deadline::inherited(&head.extensions)),
             plain_body_deadline: own
@@ -93,7 +97,32 @@ impl Call {
             ticket: None,
             settings,
             head,
+        };
+        if let Some(earlier) = earlier {
+            call.plain_body_deadline = earlier.plain_body_deadline;
+            (call.count, call.may_have_run) =
+                (earlier.attempts.count, earlier.attempts.may_have_run);
+            (call.started, call.schedule) = (Some(earlier.started), earlier.schedule);
         }
+        call
+    }
+
+    /// What the next hop of a redirect needs.
+    fn carried(&self, attempts: Attempts, status: StatusCode, now: Instant) -> Extensions {
+        let (own, mut carried) = (&self.head.extensions, Extensions::new());
+        // A 307 or a 308 moves the request to a route that the tables may not have.
+        let moved = matches!(status.as_u16(), 307 | 308);
+        let mark = if moved { self.declared() } else { own.get().copied() };
+        mark.map(|mark| carried.insert(mark));
+        own.get::<Overrides>().map(|overrides| carried.insert(overrides.clone()));
+        self.deadline.map(|deadline| carried.insert(deadline));
+        carried.insert(Earlier {
+            attempts,
+            schedule: self.schedule,
+            started: self.started.unwrap_or(now),
+            plain_body_deadline: self.plain_body_deadline,
+        });
+        carried
     }
 
     /// The first poll, which may be inside a scope that the future was made outside of.
@@ -175,6 +204,8 @@ impl Call {
         observe::stop(&self.head, &attempts, self.judgement.cause);
         match ending {
             Ok(response) => {
+                let carried = || self.carried(attempts, response.status(), now);
+                redirect::leave(Hop::after(&self.head.method, response, carried));
                 self.replay.release();
                 if !self.is_upgrade(response) {
                     attempts.body_deadline = self.body_deadline(response.headers());

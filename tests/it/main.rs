@@ -16,6 +16,7 @@ mod invariants;
 #[cfg(feature = "async-openai")]
 mod openai_client;
 mod presets;
+mod redirects;
 mod repeating;
 mod replay;
 mod reporting;
