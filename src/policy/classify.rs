@@ -22,6 +22,8 @@ pub(crate) struct Judgement {
     pub(crate) cause: Option<Cause>,
     pub(crate) transient: bool,
     pub(crate) reach: Reach,
+    /// Whether the server said that it is at a limit, even if that may not be its first answer.
+    pub(crate) rate_limited: bool,
     pub(crate) hint: Option<Duration>,
     /// Whether this is how a server fails while it starts.
     pub(crate) starting_up: bool,
@@ -32,18 +34,30 @@ impl Judgement {
         cause: None,
         transient: false,
         reach: Reach::MayHaveRun,
+        rate_limited: false,
         hint: None,
         starting_up: false,
     };
 
     pub(crate) fn failure(cause: Cause, transient: bool, reach: Reach) -> Self {
-        Self { cause: Some(cause), transient, reach, ..Self::SUCCESS }
+        Self {
+            cause: Some(cause),
+            transient,
+            reach,
+            rate_limited: reach == Reach::Refused,
+            ..Self::SUCCESS
+        }
     }
 }
 
 /// A response extension: the client followed a redirect, so the first request may have run.
-#[derive(Clone, Copy)]
-pub(crate) struct Redirected;
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+pub(crate) enum Redirected {
+    Yes,
+    /// There is no sign of one, and no proof against it.
+    Possibly,
+}
 
 /// Whether a status may pass with time, for the layers that have no policy to ask.
 pub(crate) fn is_passing(status: StatusCode) -> bool {
@@ -87,6 +101,7 @@ fn failure(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement 
         cause: Some(Cause::Status(status)),
         transient: !incurable && should_retry.unwrap_or(settings.statuses.contains(status)),
         reach: if refused { Reach::Refused } else { Reach::MayHaveRun },
+        rate_limited: refused,
         hint,
         starting_up: status == StatusCode::SERVICE_UNAVAILABLE,
     }

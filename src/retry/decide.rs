@@ -82,9 +82,15 @@ impl Call {
             None => classify::response(&self.settings, &self.head, reply),
         };
         if judgement.cause.is_some() {
-            if response.extensions().get::<Redirected>().is_some()
-                && !self.settings.assume_no_redirects
-            {
+            let (method, path) = (&self.head.method, self.head.uri.path());
+            let redirected = match response.extensions().get() {
+                // The APIs in a table are known not to answer a write with a redirect.
+                Some(Redirected::Possibly) => {
+                    self.settings.routes.iter().all(|table| table.get(method, path).is_none())
+                }
+                redirected => redirected.is_some(),
+            };
+            if redirected && !self.settings.assume_no_redirects {
                 judgement.reach = Reach::MayHaveRun;
             }
             // The server is still working on the attempt whose reply was lost.
@@ -134,11 +140,7 @@ impl Call {
     }
 
     fn was_refused(&self) -> bool {
-        let Judgement { cause, transient, reach, .. } = self.judgement;
-        // A 429 is a limit also where a redirect has put the request in doubt.
-        transient
-            && (reach == Reach::Refused
-                || cause == Some(Cause::Status(StatusCode::TOO_MANY_REQUESTS)))
+        self.judgement.transient && self.judgement.rate_limited
     }
 
     fn key(&self) -> String {

@@ -1,7 +1,7 @@
 use crate::support::net::{Server, closed_port};
 use crate::support::*;
 use reqwest::multipart::{Form, Part};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, RequestBuilder};
 use tower_backstop::{
     Attempts, Deadline, Error, ErrorKind, HedgeLayer, Overrides, Preset, Repeat, RetryLayer,
     StopReason::NotRepeatable, TimeoutBudgetLayer,
@@ -33,7 +33,8 @@ async fn json_multipart_and_streamed_bodies_replay_and_the_url_is_kept() {
     for kind in ["json", "multipart", "stream"] {
         let mock = Mock::new([status(429), status(200).text("ok")]);
         let server = Server::mock(&mock).await;
-        let request = client(preset()).post(server.url("/a?b=c#fragment"));
+        let preset = if kind == "json" { preset() } else { preset().assume_no_redirects() };
+        let request = client(preset).post(server.url("/a?b=c#fragment"));
         let request = match kind {
             "json" => request.json(&["needle"]),
             "multipart" => request.multipart(Form::new().part("file", Part::stream(stream()))),
@@ -149,4 +150,83 @@ async fn separate_layers_stack_as_separate_middleware() {
         Error::find(&error).map(|error| (error.kind(), error.attempts().count())),
         Some((ErrorKind::Connect, 3))
     );
+}
+
+/// Middleware that keeps a copy of each request until it is answered, as loggers and retries do.
+struct KeepsCopy;
+
+#[async_trait::async_trait]
+impl Middleware for KeepsCopy {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: reqwest_middleware::Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        if request.url().path() == "/locked" {
+            return Err(reqwest_middleware::Error::middleware(std::io::Error::other("no token")));
+        }
+        let _copy = request.try_clone();
+        next.run(request, extensions).await
+    }
+}
+
+const BODIES: [&str; 4] = ["json", "empty", "multipart", "stream"];
+
+fn with_body(request: RequestBuilder, kind: &str) -> RequestBuilder {
+    let frames = futures_util::stream::iter(["a", "b"].map(Ok::<_, std::io::Error>));
+    match kind {
+        "json" => request.json(&[1]),
+        "empty" => request,
+        "multipart" => request.multipart(Form::new().text("a", "b")),
+        _ => request.body(reqwest::Body::wrap_stream(frames)),
+    }
+}
+
+fn posts(mock: &Mock) -> usize {
+    mock.seen().iter().filter(|seen| seen.head.method == "POST").count()
+}
+
+#[tokio::test]
+async fn a_post_that_is_redirected_to_its_own_url_and_then_refused_runs_once() {
+    let copying = ClientBuilder::new(plain()).with(preset()).with(KeepsCopy).build();
+    for (client, kind) in
+        BODIES.iter().flat_map(|kind| [(client(preset()), kind), (copying.clone(), kind)])
+    {
+        let mock = Mock::new([status(303).header("location", "/"), status(429)]);
+        let server = Server::mock(&mock).await;
+        let response = with_body(client.post(server.url("/")), kind).send().await.unwrap();
+        assert_eq!((posts(&mock), account(&response).may_have_run()), (1, true), "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_is_believed_with_proof_or_on_a_route_in_a_table() {
+    let routes = tower_backstop::Routes::new().with(Repeat::Unsafe, ["POST /known"]);
+    let client = client(preset().routes(routes));
+    for (path, kind) in BODIES.iter().flat_map(|kind| [("/known", kind), ("/other", kind)]) {
+        let mock = Mock::new([status(429), status(200)]);
+        let server = Server::mock(&mock).await;
+        with_body(client.post(server.url(path)), kind).send().await.unwrap();
+        assert_eq!(posts(&mock) == 2, path == "/known" || *kind == "json", "{path} {kind}");
+    }
+}
+
+#[tokio::test]
+async fn reqwests_own_timeout_and_a_middlewares_message_are_kept() {
+    let server = Server::mock(&Mock::new([hang()])).await;
+    let client = ClientBuilder::new(plain()).with(preset()).with(KeepsCopy).build();
+    let error = client.post(server.url("/")).timeout(ms(20)).send().await.unwrap_err();
+    assert!(error.is_timeout() && Error::find(&error).is_some());
+    let error = client.post(server.url("/locked")).send().await.unwrap_err();
+    assert!(error.to_string() == "no token" && Error::find(&error).is_some());
+}
+
+#[tokio::test]
+async fn a_large_body_in_memory_is_allowed_time_to_be_sent() {
+    let server = Server::mock(&Mock::new([status(200).after(300)])).await;
+    let client = client(preset().attempt_timeout(ms(100)));
+    for (size, ok) in [(1 << 10, false), (4 << 20, true)] {
+        assert_eq!(client.post(server.url("/")).body(vec![0; size]).send().await.is_ok(), ok);
+    }
 }

@@ -1,14 +1,15 @@
 //! The caller's side: reqwest's request in, its response and error out.
 
 use crate::body::{Replay, ready_bytes};
+use crate::error::chain;
 use crate::{Error, ReplayBody};
 use bytes::Bytes;
 use http::{Extensions, Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
-use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::{fmt, io};
 use tower::BoxError;
 
 pub(super) fn to_http(
@@ -34,7 +35,18 @@ where
 
 pub(super) fn to_middleware_error(error: impl Into<BoxError>) -> reqwest_middleware::Error {
     let error = match error.into().downcast::<Error>() {
-        Ok(ours) if !ours.is_timeout() => return reqwest_middleware::Error::middleware(*ours),
+        Ok(ours) if !is_timeout(&ours) => {
+            let message = chain(&*ours).find_map(|error| match error.downcast_ref()? {
+                reqwest_middleware::Error::Middleware(inner) => Some(inner.to_string()),
+                reqwest_middleware::Error::Reqwest(_) => None,
+            });
+            return match message {
+                Some(message) => {
+                    reqwest_middleware::Error::middleware(FromMiddleware { message, source: *ours })
+                }
+                None => reqwest_middleware::Error::middleware(*ours),
+            };
+        }
         Ok(timeout) => timeout,
         // A hedge passes on the errors of the chain beneath it.
         Err(other) => match other.downcast::<reqwest::Error>() {
@@ -57,8 +69,33 @@ pub(super) fn to_middleware_error(error: impl Into<BoxError>) -> reqwest_middlew
 
 /// Puts a timeout of ours inside the one kind of error that reqwest takes for a timeout.
 fn as_timeout(error: BoxError) -> BoxError {
-    match error.downcast_ref().is_some_and(Error::is_timeout) {
+    match error.downcast_ref().is_some_and(is_timeout) {
         true => io::Error::new(io::ErrorKind::TimedOut, error).into(),
         false => error,
+    }
+}
+
+/// Whether it is a timeout of ours, or of reqwest's own.
+fn is_timeout(error: &Error) -> bool {
+    error.is_timeout()
+        || chain(error).filter_map(|error| error.downcast_ref()).any(reqwest::Error::is_timeout)
+}
+
+/// The failure of middleware further in, in that middleware's own words.
+#[derive(Debug)]
+struct FromMiddleware {
+    message: String,
+    source: Error,
+}
+
+impl fmt::Display for FromMiddleware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for FromMiddleware {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.source)
     }
 }

@@ -3,6 +3,7 @@
 use super::witness::Witness;
 use crate::policy::classify::Redirected;
 use crate::sync::lock;
+use crate::time::seconds;
 use crate::{Deadline, Error, Overrides, ReplayBody};
 use http::response::Builder;
 use http::{Extensions, Request, Response, Uri};
@@ -13,7 +14,11 @@ use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use tokio::time::Instant;
 use tower::{BoxError, Service};
+
+/// Bytes a second. reqwest shows no progress on a body in memory, so a large one is allowed this long.
+const SLOWEST_UPLOAD: f64 = 128.0 * 1024.0;
 
 /// What the attempts of one call share.
 pub(super) struct Exchange<'a> {
@@ -48,19 +53,31 @@ impl Exchange<'_> {
         let edited =
             (head.uri != self.uri).then(|| Url::parse(&head.uri.to_string())).transpose()?;
         let url = edited.as_ref().unwrap_or(&self.url);
-        let mut request = reqwest::Request::new(head.method, url.clone());
+        // reqwest follows a 307 only with a body that it holds in memory itself.
+        let (mut request, witness) = match body.as_bytes().cloned() {
+            Some(bytes) if !bytes.is_empty() => {
+                if let Some(progress) = body.progress.as_ref().filter(|_| body.is_upload()) {
+                    progress.advance(Instant::now() + seconds(bytes.len() as f64 / SLOWEST_UPLOAD));
+                }
+                drop(body);
+                let (mut request, witness) = Witness::request(bytes);
+                (*request.method_mut(), *request.url_mut()) = (head.method, url.clone());
+                (request, Some(witness))
+            }
+            bytes => {
+                let mut request = reqwest::Request::new(head.method, url.clone());
+                *request.body_mut() = Some(bytes.map_or_else(|| Body::wrap(body), Body::from));
+                (request, None)
+            }
+        };
         (*request.headers_mut(), *request.version_mut()) = (head.headers, head.version);
         *request.timeout_mut() = self.timeout;
-        let mut witness = Witness::default();
-        // reqwest follows a 307 only with a body that it holds in memory itself.
-        *request.body_mut() = Some(match body.as_bytes() {
-            Some(bytes) if bytes.is_empty() => Body::default(),
-            Some(bytes) => witness.watch(bytes.clone()).into(),
-            None => Body::wrap(body),
-        });
 
         let call = self.next.clone().run(request, &mut head.extensions);
-        let (result, became_get) = witness.outlived_by(call).await;
+        let (result, redirected) = match witness {
+            Some(witness) => witness.watch(call).await,
+            None => (call.await, Some(Redirected::Possibly)),
+        };
         // Middleware further out sees what middleware further in has added, but not our own state.
         head.extensions.remove::<Deadline>();
         head.extensions.remove::<Overrides>();
@@ -70,8 +87,12 @@ impl Exchange<'_> {
 
         let mut response = result.map_err(from_middleware_error)?;
         let (sent, got) = (without_fragment(url), without_fragment(response.url()));
-        if became_get || sent != got {
-            response.extensions_mut().insert(Redirected);
+        let redirected = if sent == got { redirected } else { Some(Redirected::Yes) };
+        // Of two layers of ours, the one further in may have seen more.
+        if let Some(redirected) = redirected
+            && response.extensions().get() != Some(&Redirected::Yes)
+        {
+            response.extensions_mut().insert(redirected);
         }
         // Conversion loses the URL, and only a builder can put it into the extensions.
         let mut carrier = Response::builder();

@@ -1,17 +1,22 @@
-//! Notices a redirect to the request's own URL, which the response does not show.
+//! Looks for proof that reqwest followed no redirect to the request's own URL, which the response
+//! would not show.
 //!
 //! reqwest keeps a body that is in memory for as long as the call lasts, in case of a 307. It lets
 //! go of it sooner only when a redirect turns the request into a GET, and by then the write has run.
-//! This can only add doubt: middleware further in that drops the body early costs a retry, never a
-//! duplicate.
+//! That shows only if nobody else holds the body, so the request must not have been cloned.
 
+use crate::policy::classify::Redirected;
 use bytes::Bytes;
+use reqwest::Request;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-#[derive(Default)]
-pub(super) struct Witness(Option<Weak<Bytes>>);
+pub(super) struct Witness {
+    body: Weak<Bytes>,
+    cloned: Arc<AtomicBool>,
+}
 
 struct Watched(Arc<Bytes>);
 
@@ -21,23 +26,38 @@ impl AsRef<[u8]> for Watched {
     }
 }
 
+/// A request extension that notices `try_clone`.
+struct Tripwire(Arc<AtomicBool>);
+
+impl Clone for Tripwire {
+    fn clone(&self) -> Self {
+        self.0.store(true, Relaxed);
+        Self(self.0.clone())
+    }
+}
+
 impl Witness {
-    /// The same bytes, to be sent in place of `body`.
-    pub(super) fn watch(&mut self, body: Bytes) -> Bytes {
-        let body = Arc::new(body);
-        self.0 = Some(Arc::downgrade(&body));
-        Bytes::from_owner(Watched(body))
+    /// A request with `body` and a placeholder for a URL, and its witness.
+    pub(super) fn request(body: Bytes) -> (Request, Self) {
+        let (body, cloned) = (Arc::new(body), Arc::<AtomicBool>::default());
+        let witness = Self { body: Arc::downgrade(&body), cloned: cloned.clone() };
+        // Only this conversion can give reqwest's request an extension.
+        let request = http::Request::get(http::Uri::from_static("a://b"))
+            .extension(Tripwire(cloned))
+            .body(Bytes::from_owner(Watched(body)));
+        (request.expect("a valid URI").try_into().expect("a valid URL"), witness)
     }
 
-    /// Runs `call`, and says whether it went on after the body had been let go of.
-    pub(super) async fn outlived_by<T>(self, call: impl Future<Output = T>) -> (T, bool) {
-        let (mut call, mut outlived) = (pin!(call), false);
-        let watched = poll_fn(|cx| {
+    /// Runs `call`, and says whether it was redirected, unless it is sure that it was not.
+    pub(super) async fn watch<T>(self, call: impl Future<Output = T>) -> (T, Option<Redirected>) {
+        let (mut call, mut outlived_body) = (pin!(call), false);
+        let output = poll_fn(|cx| {
             let poll = call.as_mut().poll(cx);
-            outlived |=
-                poll.is_pending() && self.0.as_ref().is_some_and(|body| body.strong_count() == 0);
+            outlived_body |= poll.is_pending() && self.body.strong_count() == 0;
             poll
         });
-        (watched.await, outlived)
+        let output = output.await;
+        let unknown = self.cloned.load(Relaxed).then_some(Redirected::Possibly);
+        (output, if outlived_body { Some(Redirected::Yes) } else { unknown })
     }
 }
