@@ -1,19 +1,18 @@
-//! A preset as reqwest middleware.
+//! A reqwest client under a preset.
 //!
 //! `cargo run --example reqwest --features reqwest`
 
 mod support;
 
-use reqwest_middleware::ClientBuilder;
 use serde_json::{Value, json};
-use tower_backstop::preset;
+use tower_backstop::{integration::reqwest_client, preset};
 
 #[tokio::main]
 async fn main() -> Result<(), tower::BoxError> {
     let url = support::serve(support::model::router()).await? + "/v1/chat/completions";
 
     let preset = preset::llm().on_retry(support::print_retry);
-    let client = ClientBuilder::new(reqwest::Client::new()).with(preset).build();
+    let client = reqwest_client(preset);
 
     let question = json!({ "messages": [{ "role": "user", "content": "The capital of France?" }] });
     let reply: Value =

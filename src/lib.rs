@@ -29,6 +29,8 @@ mod alarm;
 mod attempts;
 mod body;
 mod budget;
+#[cfg(feature = "reqwest")]
+mod credentials;
 mod error;
 mod hedge;
 pub mod integration;

@@ -22,5 +22,7 @@ pub use self::axum::{DeadlineFuture, DeadlineLayer, DeadlineService};
 pub use self::hyper::{Connector, HyperClient, hyper_client};
 #[cfg(feature = "async-openai")]
 pub use self::openai::OpenAi;
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::{ReqwestBuilder, ReqwestTransport, reqwest_client};
 #[cfg(feature = "tonic")]
 pub use self::tonic::{Grpc, GrpcChannel, GrpcFuture};

@@ -1,29 +1,44 @@
 //! A service for async-openai's `Client::with_http_service`.
 
-use crate::Error;
+use super::{ReqwestTransport, reqwest_client};
+use crate::{Error, ReplayBody};
 use async_openai::error::OpenAIError;
 use async_openai::middleware::HttpRequestFactory;
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use reqwest_middleware::ClientWithMiddleware;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use tower::Service;
+use tower::{BoxError, Layer, Service};
 
 /// Sends async-openai's calls, plain and streamed, through a preset in place of its own retries.
 ///
-/// For a reqwest client of your own, or several layers, convert a `ClientWithMiddleware` into it.
+/// For reqwest settings of your own, convert the client of a [`ReqwestBuilder`](super::ReqwestBuilder)
+/// into it.
 #[derive(Clone)]
 pub struct OpenAi {
     client: ClientWithMiddleware,
 }
 
 impl OpenAi {
-    /// `preset` over a new `reqwest::Client`.
+    /// `layers`, such as a preset, over a new [`reqwest_client`].
     ///
     /// # Panics
     /// Where `reqwest::Client::new` does: if its TLS backend cannot start.
-    pub fn new(preset: impl Middleware) -> Self {
-        ClientBuilder::new(reqwest::Client::new()).with(preset).build().into()
+    pub fn new<L, R>(layers: L) -> Self
+    where
+        L: Layer<ReqwestTransport, Service: Clone + Send + Sync + 'static>,
+        L::Service: Service<
+                Request<ReplayBody>,
+                Response = Response<R>,
+                Error: Into<BoxError>,
+                Future: Send,
+            >,
+        R: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+    {
+        reqwest_client(layers).into()
     }
 }
 

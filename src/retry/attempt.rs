@@ -194,7 +194,8 @@ fn poll_buffer<B: Body<Error: Into<BoxError>>>(
 
 fn failed(call: &Call, source: BoxError) -> (Error, Judgement) {
     let evidence = transport::Evidence {
-        no_redirects: call.settings.assume_no_redirects,
+        no_redirects: call.settings.assume_no_redirects
+            || call.head.extensions.get::<super::connection::OwnTransport>().is_some(),
         body_read: call.progress.as_ref().is_some_and(Progress::was_read),
     };
     let (error, judgement) = transport::judge(source, evidence);

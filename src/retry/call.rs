@@ -35,6 +35,8 @@ pub(super) struct Call {
     pub(super) progress: Option<Progress>,
     /// The latest attempt's connection, if the client is hyper-util's.
     pub(super) connection: Option<CaptureConnection>,
+    /// When the latest attempt was sent.
+    pub(super) sent: Option<Instant>,
     pub(super) deadline: Option<Deadline>,
     /// A deadline for the response body that streams are spared.
     plain_body_deadline: Option<Instant>,
@@ -90,6 +92,7 @@ impl Call {
             judgement: Judgement::SUCCESS,
             packed: None,
             progress: None,
+            sent: None,
             prompt: OnceLock::new(),
             is_last: false,
             connection: None,

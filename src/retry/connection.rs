@@ -4,6 +4,18 @@
 
 use http::Request;
 use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
+use std::sync::Arc;
+use tokio::time::Instant;
+
+/// A transport that can replace its connections.
+pub(crate) trait Pool: Send + Sync {
+    /// Stops using the connection of a request that was sent at `sent` and has timed out.
+    fn retire(&self, sent: Instant);
+}
+
+/// A request extension: the transport is one of this crate's, and follows no redirects.
+#[derive(Clone)]
+pub(crate) struct OwnTransport(pub(crate) Arc<dyn Pool>);
 
 /// Asks hyper-util's client to say which connection `request` goes out on.
 pub(super) fn watch<B>(request: &mut Request<B>) -> Option<CaptureConnection> {

@@ -1,6 +1,7 @@
 //! What follows an attempt. Nothing here waits.
 
 use super::call::Call;
+use super::connection::{self, OwnTransport};
 use crate::admit::{Admission, Report, key};
 use crate::policy::classify::{self, Judgement, Reach, Redirected};
 use crate::policy::schedule::Setback;
@@ -31,10 +32,12 @@ impl Call {
         if judgement.cause.is_some() {
             self.unpack_head();
         }
-        if let (Err(error), Some(capture)) = (result, &self.connection)
-            && error.is_timeout()
-        {
-            super::connection::retire(capture);
+        if result.is_err_and(Error::is_timeout) {
+            self.connection.iter().for_each(connection::retire);
+            if let (Some(OwnTransport(pool)), Some(sent)) = (self.head.extensions.get(), self.sent)
+            {
+                pool.retire(sent);
+            }
         }
         judgement.hint = judgement.hint.filter(|_| self.settings.obey_hints);
         self.ask_predicate(result, &mut judgement);

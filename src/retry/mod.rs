@@ -2,7 +2,7 @@
 
 mod attempt;
 mod call;
-mod connection;
+pub(crate) mod connection;
 mod decide;
 mod future;
 mod layer;

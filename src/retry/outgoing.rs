@@ -42,6 +42,7 @@ impl Call {
             token.spend();
         }
         let mut request = Request::from_parts(head, body);
+        self.sent = Some(now);
         self.connection = connection::watch(&mut request);
         (request, expiry(now, self.attempt_timeout()))
     }

@@ -1,7 +1,8 @@
-use crate::support::net::{Server, closed_port};
+use crate::support::net::{Server, closed_port, goes_silent, serve};
 use crate::support::*;
 use reqwest::multipart::{Form, Part};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, RequestBuilder};
+use tower_backstop::integration::{ReqwestBuilder, reqwest_client};
 use tower_backstop::{
     Attempts, Deadline, Error, ErrorKind, HedgeLayer, Overrides, Preset, Repeat, RetryLayer,
     StopReason::NotRepeatable, TimeoutBudgetLayer,
@@ -229,4 +230,93 @@ async fn a_large_body_in_memory_is_allowed_time_to_be_sent() {
     for (size, ok) in [(1 << 10, false), (4 << 20, true)] {
         assert_eq!(client.post(server.url("/")).body(vec![0; size]).send().await.is_ok(), ok);
     }
+}
+
+fn ready(preset: Preset) -> ClientWithMiddleware {
+    ReqwestBuilder::new(|| reqwest::Client::builder().no_proxy())
+        .with(KeepsCopy)
+        .build(preset)
+        .unwrap()
+}
+
+#[tokio::test]
+async fn the_ready_client_retries_each_hop_and_repeats_no_write_that_ran() {
+    for kind in BODIES {
+        let see_other = status(303).header("location", "/");
+        let mock = Mock::new([status(429), see_other, status(429), status(200).text("ok")]);
+        let server = Server::mock(&mock).await;
+        let response = with_body(ready(preset()).post(server.url("/")), kind).send().await.unwrap();
+        assert_eq!((posts(&mock), account(&response).count()), (2, 4), "{kind}");
+        assert_eq!(response.text().await.unwrap(), "ok");
+    }
+    let (_port, closed) = closed_port();
+    let server = Server::mock(&Mock::new([status(303).header("location", &closed)])).await;
+    for (url, expected) in [(closed, (3, false)), (server.url("/"), (4, true))] {
+        let error = reqwest_client(preset()).post(url + "?secret").send().await.unwrap_err();
+        let attempts = Error::find(&error).unwrap().attempts();
+        assert_eq!((attempts.count(), attempts.may_have_run()), expected);
+        assert!(!format!("{error:?}").contains("secret"));
+    }
+}
+
+#[tokio::test]
+async fn the_ready_client_takes_marks_but_no_credentials_to_another_origin() {
+    let far = Mock::new([status(500)]);
+    let other = Server::mock(&far).await;
+    let hop = |location| status(307).header("location", location);
+    let near = Mock::new([hop("/next".into()), hop(other.url("/last"))]);
+    let server = Server::mock(&near).await;
+    let signing = preset().before_attempt(|_, head| _ = head.headers.insert("x-api-key", 1.into()));
+    let request = ready(signing).put(server.url("/")).bearer_auth("k").body("payload");
+    let response = request.with_extension(Repeat::Never).send().await.unwrap();
+    assert_eq!(response.url().as_str(), other.url("/last"));
+    assert_eq!(far.seen()[0].body.as_ref().unwrap().0, "payload");
+    assert_eq!(
+        [near.headers("authorization"), near.headers("x-api-key")],
+        [["Bearer k"; 2], ["1"; 2]]
+    );
+    assert_eq!([far.headers("authorization"), far.headers("x-api-key")], [[""]; 2]);
+}
+
+#[tokio::test]
+async fn the_ready_client_refuses_default_credentials_and_endless_redirects() {
+    for (name, accepted) in [("authorization", false), ("x-api-key", false), ("x-team", true)] {
+        let headers =
+            http::HeaderMap::from_iter([(name.parse().unwrap(), "secret".parse().unwrap())]);
+        let configure = move || reqwest::Client::builder().default_headers(headers.clone());
+        match ReqwestBuilder::new(configure).build(preset()) {
+            Ok(_) => assert!(accepted),
+            Err(error) => assert!(!accepted && error.to_string().contains(name)),
+        }
+    }
+    let mock = Mock::new([status(302).header("location", "/")]);
+    let server = Server::mock(&mock).await;
+    let error = ready(preset()).get(server.url("/")).send().await.unwrap_err();
+    assert_eq!((error.to_string(), mock.count()), ("too many redirects".into(), 11));
+}
+
+#[tokio::test]
+async fn the_ready_client_has_one_budget_over_all_hops() {
+    let server = Server::mock(&Mock::new([status(302).header("location", "/").after(100)])).await;
+    for client in
+        [reqwest_client(TimeoutBudgetLayer::new(ms(350))), ready(preset().budget(ms(350)))]
+    {
+        assert!(client.get(server.url("/")).send().await.unwrap_err().is_timeout());
+    }
+}
+
+#[tokio::test]
+async fn the_ready_client_leaves_a_silent_http2_connection() {
+    let server = Server::raw(|number, stream| async move {
+        match number {
+            0 => goes_silent(stream).await,
+            _ => serve(stream, Mock::new([status(200)])).await,
+        }
+    });
+    let server = server.await;
+    let builder =
+        ReqwestBuilder::new(|| reqwest::Client::builder().no_proxy().http2_prior_knowledge());
+    let client = builder.build(preset().attempt_timeout(ms(200))).unwrap();
+    let count = async || account(&client.get(server.url("/")).send().await.unwrap()).count();
+    assert_eq!([count().await, count().await, count().await], [1, 2, 1]);
 }

@@ -1,6 +1,6 @@
 //! Real errors, from real sockets.
 
-use crate::support::net::{Server, client, closed_port, read_head, serve};
+use crate::support::net::{Server, client, closed_port, goes_silent, read_head, serve};
 use crate::support::*;
 use bytes::Bytes;
 use http::{Request, Response};
@@ -411,15 +411,6 @@ async fn a_unix_socket_that_does_not_exist_yet_is_a_server_that_is_starting() {
     tokio::spawn(serve(listener.accept().await.unwrap().0, Mock::new([status(200)])));
     std::fs::remove_file(path).unwrap();
     assert_eq!(tally(&call.await.unwrap()).1, Success);
-}
-
-/// Answers one request, and then leaves the socket open and unread.
-async fn goes_silent(stream: TcpStream) {
-    let mut connection = h2::server::handshake(stream).await.unwrap();
-    let (_, mut respond) = connection.accept().await.unwrap().unwrap();
-    respond.send_response(Response::new(()), true).unwrap();
-    let _unanswered = connection.accept().await;
-    std::future::pending().await
 }
 
 #[tokio::test]

@@ -117,3 +117,12 @@ pub async fn read_head(stream: &mut TcpStream) {
         head.push(stream.read_u8().await.unwrap());
     }
 }
+
+/// Answers one HTTP/2 request, and then leaves the socket open and unread.
+pub async fn goes_silent(stream: TcpStream) {
+    let mut connection = h2::server::handshake(stream).await.unwrap();
+    let (_, mut respond) = connection.accept().await.unwrap().unwrap();
+    respond.send_response(http::Response::new(()), true).unwrap();
+    let _unanswered = connection.accept().await;
+    std::future::pending().await
+}

@@ -1,15 +1,17 @@
-//! The caller's side: reqwest's request in, its response and error out.
+//! Conversions between reqwest's requests, responses and errors and those of `http`.
 
 use crate::body::{Replay, ready_bytes};
 use crate::error::chain;
 use crate::{Error, ReplayBody};
 use bytes::Bytes;
+use http::response::Builder;
 use http::{Extensions, Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
+use reqwest::ResponseBuilderExt;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 use tower::BoxError;
 
 pub(super) fn to_http(
@@ -24,6 +26,17 @@ pub(super) fn to_http(
         Some(_) => ready_bytes(body).into(),
         None => Replay::new(body, 0).into_body(),
     }))
+}
+
+pub(super) fn from_reqwest(mut response: reqwest::Response) -> Response<reqwest::Body> {
+    // Conversion loses the URL, and only a builder can put it into the extensions.
+    let mut carrier = Response::builder();
+    let swap = |carrier: &mut Builder, response: &mut reqwest::Response| {
+        mem::swap(carrier.extensions_mut().expect("nothing was set"), response.extensions_mut());
+    };
+    swap(&mut carrier, &mut response);
+    swap(&mut carrier.url(response.url().clone()), &mut response);
+    response.into()
 }
 
 pub(super) fn to_reqwest<B>(response: Response<B>) -> reqwest::Response

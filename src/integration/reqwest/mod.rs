@@ -1,17 +1,23 @@
-//! The layers as `reqwest_middleware::Middleware`.
+//! A ready reqwest client, and the layers as `reqwest_middleware::Middleware`.
 
+mod chain;
+mod client;
 mod convert;
+mod redirects;
 mod transport;
 mod witness;
 
+pub use client::{ReqwestBuilder, reqwest_client};
+pub use transport::ReqwestTransport;
+
 use crate::{HedgeLayer, Preset, ReplayBody, RetryLayer, TimeoutBudgetLayer};
+use chain::{Chain, Exchange};
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next, Result};
 use std::future::poll_fn;
 use std::sync::Mutex;
 use tower::{Layer, Service};
-use transport::{Exchange, Transport};
 
 /// A blanket impl would take any layer, and build a limiter anew for each call. These keep their
 /// state in the layer.
@@ -29,7 +35,7 @@ macro_rules! middleware {
                 let request = convert::to_http(request, extensions)?;
                 let uri = request.uri().clone();
                 let exchange = Exchange { next, url, uri, timeout, extensions: Mutex::new(extensions) };
-                let mut service = self.layer(Transport(&exchange));
+                let mut service = self.layer(Chain(&exchange));
                 poll_fn(|cx| Service::<http::Request<ReplayBody>>::poll_ready(&mut service, cx))
                     .await
                     .map_err(convert::to_middleware_error)?;

@@ -1,126 +1,88 @@
-//! The rest of a middleware chain, as the inner service of a layer.
+//! A reqwest client that sends each request exactly once.
 
-use super::witness::Witness;
-use crate::policy::classify::Redirected;
+use super::convert;
+use super::redirects::LeftOrigin;
+use crate::retry::connection::Pool;
 use crate::sync::lock;
-use crate::time::seconds;
-use crate::{Deadline, Error, Overrides, ReplayBody};
-use http::response::Builder;
-use http::{Extensions, Request, Response, Uri};
-use reqwest::{Body, ResponseBuilderExt, Url};
-use reqwest_middleware::Next;
-use std::mem;
+use crate::{ReplayBody, credentials};
+use http::{Request, Response};
+use reqwest::{Body, Client, ClientBuilder};
+use std::fmt;
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-/// Bytes a second. reqwest shows no progress on a body in memory, so a large one is allowed this long.
-const SLOWEST_UPLOAD: f64 = 128.0 * 1024.0;
+/// Building a client loads the root certificates, so it is not done more often than this.
+const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What the attempts of one call share.
-pub(super) struct Exchange<'a> {
-    pub(super) next: Next<'a>,
-    pub(super) url: Url,
-    /// `url` as the layer was given it. While that is unchanged, it need not be parsed again.
-    pub(super) uri: Uri,
-    pub(super) timeout: Option<Duration>,
-    pub(super) extensions: Mutex<&'a mut Extensions>,
+pub(super) type Configure = Box<dyn Fn() -> ClientBuilder + Send + Sync>;
+
+/// The service beneath the layers of a [`reqwest_client`](super::reqwest_client).
+#[derive(Clone)]
+pub struct ReqwestTransport(pub(super) Arc<Clients>);
+
+pub(super) struct Clients {
+    configure: Configure,
+    /// The client in use, and when it replaced another.
+    current: Mutex<(Client, Option<Instant>)>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Transport<'e, 'a>(pub(super) &'e Exchange<'a>);
+impl Clients {
+    pub(super) fn new(configure: Configure) -> reqwest::Result<Self> {
+        Ok(Self { current: Mutex::new((build(&configure)?, None)), configure })
+    }
 
-impl<'e> Service<Request<ReplayBody>> for Transport<'e, '_> {
+    pub(super) fn current(&self) -> Client {
+        lock(&self.current).0.clone()
+    }
+}
+
+fn build(configure: &Configure) -> reqwest::Result<Client> {
+    // reqwest repeats any request after a graceful GOAWAY, even one that may have run.
+    configure().redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never()).build()
+}
+
+impl Pool for Clients {
+    /// reqwest cannot drop one connection, so a new client takes over. Calls in flight go on.
+    fn retire(&self, sent: Instant) {
+        let (client, replaced) = &mut *lock(&self.current);
+        let now = Instant::now();
+        if replaced.is_none_or(|replaced| replaced <= sent && replaced + REBUILD_INTERVAL <= now)
+            && let Ok(new) = build(&self.configure)
+        {
+            (*client, *replaced) = (new, Some(now));
+        }
+    }
+}
+
+impl Service<Request<ReplayBody>> for ReqwestTransport {
     type Response = Response<Body>;
     type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send + 'e>>;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<ReplayBody>) -> Self::Future {
-        Box::pin(self.0.send(request))
-    }
-}
-
-impl Exchange<'_> {
-    async fn send(&self, request: Request<ReplayBody>) -> Result<Response<Body>, BoxError> {
-        let (mut head, body) = request.into_parts();
-        let edited =
-            (head.uri != self.uri).then(|| Url::parse(&head.uri.to_string())).transpose()?;
-        let url = edited.as_ref().unwrap_or(&self.url);
-        // reqwest follows a 307 only with a body that it holds in memory itself.
-        let (mut request, witness) = match body.as_bytes().cloned() {
-            Some(bytes) if !bytes.is_empty() => {
-                if let Some(progress) = body.progress.as_ref().filter(|_| body.is_upload()) {
-                    progress.advance(Instant::now() + seconds(bytes.len() as f64 / SLOWEST_UPLOAD));
-                }
-                drop(body);
-                let (mut request, witness) = Witness::request(bytes);
-                (*request.method_mut(), *request.url_mut()) = (head.method, url.clone());
-                (request, Some(witness))
-            }
-            bytes => {
-                let mut request = reqwest::Request::new(head.method, url.clone());
-                *request.body_mut() = Some(bytes.map_or_else(|| Body::wrap(body), Body::from));
-                (request, None)
-            }
-        };
-        (*request.headers_mut(), *request.version_mut()) = (head.headers, head.version);
-        *request.timeout_mut() = self.timeout;
-
-        let call = self.next.clone().run(request, &mut head.extensions);
-        let (result, redirected) = match witness {
-            Some(witness) => witness.watch(call).await,
-            None => (call.await, Some(Redirected::Possibly)),
-        };
-        // Middleware further out sees what middleware further in has added, but not our own state.
-        head.extensions.remove::<Deadline>();
-        head.extensions.remove::<Overrides>();
-        if !head.extensions.is_empty() {
-            lock(&self.extensions).extend(head.extensions);
+    fn call(&mut self, mut request: Request<ReplayBody>) -> Self::Future {
+        // Here, so that it also covers what a layer has added.
+        if request.extensions().get::<LeftOrigin>().is_some() {
+            credentials::strip(request.headers_mut());
         }
-
-        let mut response = result.map_err(from_middleware_error)?;
-        let (sent, got) = (without_fragment(url), without_fragment(response.url()));
-        let redirected = if sent == got { redirected } else { Some(Redirected::Yes) };
-        // Of two layers of ours, the one further in may have seen more.
-        if let Some(redirected) = redirected
-            && response.extensions().get() != Some(&Redirected::Yes)
-        {
-            response.extensions_mut().insert(redirected);
-        }
-        // Conversion loses the URL, and only a builder can put it into the extensions.
-        let mut carrier = Response::builder();
-        let swap = |carrier: &mut Builder, response: &mut reqwest::Response| {
-            mem::swap(
-                carrier.extensions_mut().expect("nothing was set"),
-                response.extensions_mut(),
-            );
-        };
-        swap(&mut carrier, &mut response);
-        swap(&mut carrier.url(response.url().clone()), &mut response);
-        Ok(response.into())
+        let sending =
+            request.map(Body::wrap).try_into().map(|request| self.0.current().execute(request));
+        Box::pin(async {
+            let response = async { sending?.await }.await.map_err(reqwest::Error::without_url)?;
+            Ok(convert::from_reqwest(response))
+        })
     }
 }
 
-fn from_middleware_error(error: reqwest_middleware::Error) -> BoxError {
-    // The error of one of our layers further in is passed on, not wrapped again.
-    if let Some(ours) = Error::find(&error) {
-        return ours.clone().into();
+impl fmt::Debug for ReqwestTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReqwestTransport").finish_non_exhaustive()
     }
-    match error {
-        reqwest_middleware::Error::Reqwest(error) => error.without_url().into(),
-        reqwest_middleware::Error::Middleware(_) => error.into(),
-    }
-}
-
-/// reqwest drops the fragment, which is never sent.
-fn without_fragment(url: &Url) -> &str {
-    let text = url.as_str();
-    &text[..text.len() - url.fragment().map_or(0, |fragment| fragment.len() + 1)]
 }

@@ -1,0 +1,140 @@
+//! A reqwest client that hides nothing from the layers.
+
+use super::convert;
+use super::redirects::Redirects;
+use super::transport::{Clients, Configure, ReqwestTransport};
+use crate::retry::connection::OwnTransport;
+use crate::{ReplayBody, credentials, redirect};
+use bytes::Bytes;
+use http::{Extensions, Request, Response};
+use http_body::Body;
+use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use tower::util::MapErr;
+use tower::{BoxError, Layer, Service, ServiceExt};
+use tower_http::follow_redirect::FollowRedirect;
+
+/// A reqwest client that sends every request through `layers`: a preset, one of this crate's layers,
+/// or a `ServiceBuilder` of any Tower layers.
+///
+/// reqwest's own redirects and retries are off, so the layers know whether a write has run. The
+/// client follows up to 10 redirects above them, and sends no credentials to another origin. Use a
+/// [`ReqwestBuilder`] to change reqwest's settings or to add middleware.
+///
+/// # Panics
+/// Where `reqwest::Client::new` does: if its TLS backend cannot start.
+pub fn reqwest_client<L, R>(layers: L) -> ClientWithMiddleware
+where
+    L: Layer<ReqwestTransport, Service: Clone + Send + Sync + 'static>,
+    L::Service:
+        Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
+    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+{
+    ReqwestBuilder::new(reqwest::Client::builder).build(layers).expect("reqwest's default client")
+}
+
+/// Builds a [`reqwest_client`] with reqwest settings or middleware of your own.
+#[must_use]
+pub struct ReqwestBuilder {
+    configure: Configure,
+    middleware: Vec<Arc<dyn Middleware>>,
+}
+
+impl ReqwestBuilder {
+    /// Starts from the settings that `configure` gives.
+    ///
+    /// After a timeout it is called again, to replace connections that may have gone silent. Create
+    /// anything that must last, such as a cookie jar, outside it.
+    pub fn new(configure: impl Fn() -> reqwest::ClientBuilder + Send + Sync + 'static) -> Self {
+        Self { configure: Box::new(configure), middleware: Vec::new() }
+    }
+
+    /// Adds middleware that runs once for each call, above the layers. Middleware that is added to
+    /// the finished client would come after the transport, and never run.
+    pub fn with(mut self, middleware: impl Middleware) -> Self {
+        self.middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Builds the client, with `layers` over each request.
+    ///
+    /// # Errors
+    /// If reqwest rejects its settings, or if its default headers hold credentials. reqwest would
+    /// send those to any origin that a redirect names, so set them on the request or in a layer.
+    pub fn build<L, R>(mut self, layers: L) -> Result<ClientWithMiddleware, BoxError>
+    where
+        L: Layer<ReqwestTransport, Service: Clone + Send + Sync + 'static>,
+        L::Service: Service<
+                Request<ReplayBody>,
+                Response = Response<R>,
+                Error: Into<BoxError>,
+                Future: Send,
+            >,
+        R: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+    {
+        let clients = Arc::new(Clients::new(self.configure)?);
+        let client = clients.current();
+        // reqwest shows its default headers nowhere else.
+        let settings = format!("{client:?}");
+        let defaults = settings.split_once("default_headers").map_or("", |(_, defaults)| defaults);
+        if let Some(name) =
+            credentials::HEADERS.iter().find(|name| defaults.contains(&format!("{name:?}:")))
+        {
+            let advice = "set it on each request, or in a layer such as SetRequestHeaderLayer";
+            return Err(
+                format!("the default header {name} would follow redirects; {advice}").into()
+            );
+        }
+        let service = layers.layer(ReqwestTransport(clients.clone()));
+        self.middleware.push(Arc::new(Layers { service, transport: OwnTransport(clients) }));
+        Ok(ClientWithMiddleware::new(client, self.middleware))
+    }
+}
+
+impl fmt::Debug for ReqwestBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReqwestBuilder").finish_non_exhaustive()
+    }
+}
+
+/// The last middleware, which sends the request itself.
+struct Layers<S> {
+    service: S,
+    transport: OwnTransport,
+}
+
+#[async_trait::async_trait]
+impl<S, R> Middleware for Layers<S>
+where
+    S: Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+{
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut Extensions,
+        _: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let mut request = convert::to_http(request, extensions)?;
+        request.extensions_mut().insert(self.transport.clone());
+        let (mut call, mut hop) = (pin!(follow_redirects(self.service.clone(), request)), None);
+        let response = poll_fn(|cx| redirect::scope(&mut hop, || call.as_mut().poll(cx))).await;
+        Ok(convert::to_reqwest(response.map_err(convert::to_middleware_error)?))
+    }
+}
+
+fn follow_redirects<S, R>(
+    service: S,
+    request: Request<ReplayBody>,
+) -> impl Future<Output = Result<Response<R>, BoxError>> + Send
+where
+    S: Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send,
+{
+    FollowRedirect::with_policy(MapErr::new(service, Into::into), Redirects::default())
+        .oneshot(request)
+}
