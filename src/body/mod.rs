@@ -55,3 +55,8 @@ pub(crate) fn may_be_json(content_type: Option<&HeaderValue>) -> bool {
         end.is_some_and(|end| end.eq_ignore_ascii_case(b"json"))
     })
 }
+
+/// A request extension: responses that pass this test are not buffered, because a layer above can
+/// continue them after a cut.
+#[derive(Clone, Copy)]
+pub(crate) struct Unbuffered(pub(crate) fn(http::StatusCode, &http::HeaderMap) -> bool);

@@ -70,28 +70,36 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResumeBody<B> {
             }
             let cut =
                 match (ready!(poll_part(this.part.as_mut(), cx)), progress.download.remaining()) {
-                    (Some(Ok(frame)), remaining) => match frame.data_ref().map(Buf::remaining) {
-                        Some(len) if !progress.download.advance(len) => {
-                            break Some(
-                                Error::new(ErrorKind::ResponseBody)
-                                    .detail("longer than it was said to be"),
-                            );
-                        }
-                        // The trailers of a part that is not the last.
-                        None if remaining > Some(0) => continue,
-                        len => {
-                            if len > Some(0) {
-                                progress.fruitless = 0;
+                    (Some(Ok(mut frame)), remaining) => {
+                        match frame.data_mut().map(|data| skip(data, &mut progress.download.skip)) {
+                            Some(0) => {
+                                // Yields, in case nothing but such frames is ready.
+                                cx.waker().wake_by_ref();
+                                return Poll::Pending;
                             }
-                            return Poll::Ready(Some(Ok(frame)));
+                            Some(len) if !progress.download.advance(len) => {
+                                break Some(
+                                    Error::new(ErrorKind::ResponseBody)
+                                        .detail("longer than it was said to be"),
+                                );
+                            }
+                            // The trailers of a part that is not the last.
+                            None if remaining > Some(0) || progress.download.skip > 0 => continue,
+                            len => {
+                                if len > Some(0) {
+                                    progress.fruitless = 0;
+                                }
+                                return Poll::Ready(Some(Ok(frame)));
+                            }
                         }
-                    },
-                    (_, Some(0)) | (None, None) => break None,
+                    }
+                    (_, Some(0)) => break None,
+                    (None, None) if progress.download.skip == 0 => break None,
                     (Some(Err(error)), _) if error.kind() == ErrorKind::DeadlineExceeded => {
                         break Some(error);
                     }
                     (Some(Err(error)), _) => error,
-                    (None, Some(_)) => Error::new(ErrorKind::ResponseBody).detail("ended early"),
+                    (None, _) => Error::new(ErrorKind::ResponseBody).detail("ended early"),
                 };
             this.part.set(None);
             *reopening = Some(reopen(progress.clone(), cut));
@@ -118,6 +126,14 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResumeBody<B> {
             None => self.part.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
         }
     }
+}
+
+/// Drops up to `count` bytes from the front of `data`, and gives the length of the rest.
+fn skip(data: &mut impl Buf, count: &mut u64) -> usize {
+    let skipped = (*count).min(data.remaining() as u64);
+    data.advance(skipped as usize);
+    *count -= skipped;
+    data.remaining()
 }
 
 impl<B> Default for ResumeBody<B> {

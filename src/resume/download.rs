@@ -12,6 +12,8 @@ use std::time::Duration;
 pub(super) struct Download {
     /// A strong validator, and the header that it came in.
     validator: (HeaderName, HeaderValue),
+    /// Compared even where it is not fit to be the validator.
+    tag: Option<HeaderValue>,
     encoding: Option<HeaderValue>,
     /// The length of the whole resource.
     total: Option<u64>,
@@ -21,6 +23,8 @@ pub(super) struct Download {
     end: Option<u64>,
     /// The offset at which the current response is to end.
     part_end: Option<u64>,
+    /// How much of the current response the caller already has.
+    pub(super) skip: u64,
 }
 
 /// Why a response does not continue the download.
@@ -48,7 +52,22 @@ impl Download {
         let validator = strong_validator(headers)?;
         let encoding = headers.get(CONTENT_ENCODING).cloned();
         let refuses = headers.get(ACCEPT_RANGES).is_some_and(|value| value == "none");
-        (!refuses).then_some(Self { validator, encoding, total, offset, end, part_end: end })
+        let tag = headers.get(ETAG).cloned();
+        (!refuses).then_some(Self {
+            validator,
+            tag,
+            encoding,
+            total,
+            offset,
+            end,
+            part_end: end,
+            skip: 0,
+        })
+    }
+
+    /// Whether the response to a first request, or to a resume, is one whose bytes can be kept.
+    pub(super) fn is_resumable(status: StatusCode, headers: &HeaderMap) -> bool {
+        status == StatusCode::PARTIAL_CONTENT || Self::begin(status, headers).is_some()
     }
 
     /// The bytes still to come, if that is known.
@@ -79,8 +98,23 @@ impl Download {
     ) -> Result<(), Mismatch> {
         let (name, validator) = &self.validator;
         let same = headers.get(name).map(|value| value == validator);
-        if same == Some(false) && status.is_success() {
+        // Some servers quote a tag in one response and not in the next.
+        let bare = |tag: &HeaderValue| {
+            tag.as_bytes().iter().copied().filter(|&byte| byte != b'"').collect::<Vec<_>>()
+        };
+        let retagged =
+            self.tag.as_ref().zip(headers.get(ETAG)).is_some_and(|(a, b)| bare(a) != bare(b));
+        if (same == Some(false) || retagged) && status.is_success() {
             return Err(Mismatch::Changed);
+        }
+        self.skip = 0;
+        // The server ignores ranges, and has sent the same version again from its start.
+        if let Some(again) = Self::begin(status, headers).filter(|_| status == StatusCode::OK)
+            && (same, &again.encoding, again.total) == (Some(true), &self.encoding, self.total)
+            && self.end == self.total
+        {
+            (self.skip, self.part_end) = (self.offset, self.end);
+            return Ok(());
         }
         let (range, total) = content_range(headers).ok_or(Mismatch::Unusable)?;
         if self.total.zip(total).is_some_and(|(known, total)| known != total) {
@@ -111,8 +145,11 @@ impl Download {
 }
 
 fn strong_validator(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
-    if let Some(tag) = headers.get(ETAG) {
-        return tag.as_bytes().starts_with(b"\"").then(|| (ETAG, tag.clone()));
+    match headers.get(ETAG) {
+        Some(tag) if tag.as_bytes().starts_with(b"\"") => return Some((ETAG, tag.clone())),
+        Some(tag) if tag.as_bytes().starts_with(b"W/") => return None,
+        // A tag with no quotes, as Azure sends, cannot go in `If-Range`.
+        _ => {}
     }
     // Within its own second, a date could stand for two versions.
     let age = date(headers, DATE)?.duration_since(date(headers, LAST_MODIFIED)?).ok()?;

@@ -1,8 +1,8 @@
 use super::ResumeBody;
 use super::download::Download;
 use super::reopen::{Opener, opener};
-use crate::body::Replay;
-use crate::{Attempts, Repeat, ReplayBody, StopReason};
+use crate::body::{Replay, Unbuffered};
+use crate::{Attempts, Repeat, ReplayBody, StopReason, redirect};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body::Body;
@@ -21,8 +21,8 @@ use tower::{BoxError, Layer, Service};
 /// [`ErrorKind::ResourceChanged`](crate::ErrorKind::ResourceChanged). Resuming ends at the original
 /// deadline, or after five resumes in a row that bring no byte.
 ///
-/// Put it beneath any decompression and above the retry layer, whose idle timeout then turns a stall
-/// into a resume.
+/// Put it beneath any decompression, and above redirects and the retry layer. A signed link that has
+/// expired is then fetched afresh, and the idle timeout turns a stall into a resume.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -68,13 +68,26 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (head, body) = request.into_parts();
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        redirect::rejoin(&mut request);
+        let (mut head, body) = request.into_parts();
         let once = matches!(head.extensions.get(), Some(Repeat::Unsafe | Repeat::Never));
         let resumable = head.method == Method::GET && body.is_end_stream() && !once;
-        let opener = resumable.then(|| opener(self.inner.clone(), head.clone()));
+        if resumable {
+            head.extensions.insert(Unbuffered(Download::is_resumable));
+        }
+        let opener = resumable.then(|| {
+            // Each resume has attempts of its own.
+            let mut head = head.clone();
+            head.extensions.remove::<redirect::Earlier>();
+            opener(self.inner.clone(), head)
+        });
         let body = Replay::new(body, 0).into_body();
-        ResponseFuture { inner: self.inner.call(Request::from_parts(head, body)), opener }
+        ResponseFuture {
+            inner: self.inner.call(Request::from_parts(head, body)),
+            opener,
+            hop: None,
+        }
     }
 }
 
@@ -85,6 +98,7 @@ pin_project! {
         #[pin]
         inner: F,
         opener: Option<Opener<R>>,
+        hop: redirect::Slot,
     }
 }
 
@@ -96,7 +110,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let response = ready!(this.inner.poll(cx))?;
+        let response = ready!(redirect::scope(this.hop, || this.inner.poll(cx)))?;
+        redirect::leave(this.hop.take());
         let single = Attempts::single(true, Duration::ZERO, StopReason::Success);
         let attempts = response.extensions().get().copied().unwrap_or(single);
         let resume = this.opener.take().and_then(|opener| {

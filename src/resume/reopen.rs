@@ -3,18 +3,18 @@
 use super::download::{Download, Mismatch};
 use crate::policy::{Backoff, classify, hint, transport};
 use crate::time::earlier;
-use crate::{Deadline, Error, ErrorKind, ReplayBody, observe};
+use crate::{Deadline, Error, ErrorKind, ReplayBody, observe, redirect};
 use http::request::Parts;
 use http::{Request, Response};
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::{BoxError, Service};
 
 /// Resumes in a row that may bring no byte.
 const MAX_FRUITLESS: u32 = 5;
-const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(100), ..Backoff::DEFAULT };
+const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(250), ..Backoff::DEFAULT };
 const MAX_HINT: Duration = Duration::from_secs(60);
 
 /// A download between two of its responses.
@@ -83,16 +83,12 @@ where
         if poll_fn(|cx| service.poll_ready(cx)).await.is_err() {
             break;
         }
-        // A retry layer beneath has made its own attempts, which ours must not multiply.
-        match service.call(Request::from_parts(head.clone(), ReplayBody::default())).await {
+        let request = Request::from_parts(head.clone(), ReplayBody::default());
+        let mut hop = None;
+        let mut call = pin!(redirect::scope(&mut hop, || service.call(request)));
+        let result = poll_fn(|cx| redirect::scope(&mut hop, || call.as_mut().poll(cx))).await;
+        match result {
             Ok(response) if classify::is_passing(response.status()) => {
-                if response
-                    .extensions()
-                    .get::<crate::Attempts>()
-                    .is_some_and(|attempts| attempts.settled)
-                {
-                    break;
-                }
                 hint = hint::from_headers(response.headers(), SystemTime::now());
             }
             Ok(response) => {
@@ -104,7 +100,7 @@ where
             }
             Err(error) => {
                 let (error, judgement) = transport::judge(error.into(), Default::default());
-                if !judgement.transient || error.attempts().settled {
+                if !judgement.transient || error.kind() == ErrorKind::DeadlineExceeded {
                     return Err(error);
                 }
             }

@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::decide::Attempted;
 use crate::alarm::Alarm;
-use crate::body::{FirstValue, HOLD_LIMIT, Progress, is_stream, may_be_json};
+use crate::body::{FirstValue, HOLD_LIMIT, Progress, Unbuffered, is_stream, may_be_json};
 use crate::policy::classify::{Judgement, Reach};
 use crate::policy::{grpc, transport};
 use crate::time::{earlier, expiry};
@@ -115,6 +115,11 @@ fn should_buffer<B: Body>(call: &Call, response: &Response<B>) -> bool {
         && (has_length(response)
             || (may_be_json(headers.get(CONTENT_TYPE)) && !headers.contains_key(CONTENT_ENCODING)))
         && !call.is_upgrade(response)
+        && !call
+            .head
+            .extensions
+            .get()
+            .is_some_and(|Unbuffered(test)| test(response.status(), headers))
 }
 
 fn has_length<B: Body>(response: &Response<B>) -> bool {

@@ -118,6 +118,7 @@ impl Call {
         let mark = if moved { self.declared() } else { own.get().copied() };
         mark.map(|mark| carried.insert(mark));
         own.get::<Overrides>().map(|overrides| carried.insert(overrides.clone()));
+        own.get::<crate::body::Unbuffered>().map(|&test| carried.insert(test));
         self.deadline.map(|deadline| carried.insert(deadline));
         carried.insert(Earlier {
             attempts,

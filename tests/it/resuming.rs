@@ -63,7 +63,8 @@ async fn a_changed_file_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn anything_but_the_very_next_bytes_is_an_error() {
     for step in [
-        status(200).header("etag", TAG).text("abcdef"),
+        status(200).text("abcdef"),
+        status(200).header("etag", TAG).length(7).text("abcdefg"),
         status(206).header("content-range", "bytes 2-5/6").text("cdef"),
         status(404),
         status(416).header("content-range", "bytes */6"),
@@ -166,4 +167,67 @@ async fn a_download_cut_on_the_wire_is_resumed() {
             .oneshot(request(&format!("GET {}", server.url("/"))));
         assert_eq!(text(response.await.unwrap()).await.unwrap(), "abcdef");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_ignores_ranges_has_its_repeated_bytes_skipped() {
+    let again = |body: Vec<Piece>| status(200).header("etag", TAG).length(6).body(body);
+    let steps = vec![
+        tagged(),
+        again(vec![data("a"), Cut]),
+        again(vec![data("a"), data("bc"), Cut]),
+        again(vec![data("abcdef")]),
+    ];
+    assert_eq!(download(get(), steps).await.0.unwrap(), "abcdef");
+    let chunked = |body: Vec<Piece>| status(200).header("etag", TAG).body(body);
+    let steps = vec![chunked(vec![data("abc"), Cut]), chunked(vec![data("ab")])];
+    assert_eq!(download(get(), steps).await.0, Err(ErrorKind::ResponseBody));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preset_beneath_keeps_the_progress_and_an_outage_is_waited_out() {
+    // Each response is cut, and after the first the server is down for 3 s.
+    let steps = [
+        vec![tagged()],
+        vec![refused(); 5],
+        vec![part("2-5/6").length(4).body([data("cd"), Cut]), part("4-5/6").text("ef")],
+    ];
+    let mock = Mock::new(steps.concat());
+    let client = ResumeLayer::default().layer(tower_backstop::preset::api().service(mock.clone()));
+    assert_eq!(text(client.oneshot(get()).await.unwrap()).await.unwrap(), "abcdef");
+    assert_eq!(mock.headers("range")[6..], ["bytes=2-", "bytes=4-"]);
+
+    // What cannot be resumed is still buffered, and so retried.
+    let mock = Mock::new([start(), status(200).text("abcdef")]);
+    let client = ResumeLayer::default().layer(tower_backstop::preset::api().service(mock));
+    assert_eq!(text(client.oneshot(get()).await.unwrap()).await.unwrap(), "abcdef");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unquoted_tag_leaves_it_to_the_date_and_still_shows_a_change() {
+    const MODIFIED: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
+    let first = start().header("etag", "0x8D").header("last-modified", MODIFIED);
+    let first = first.header("date", "Mon, 07 Nov 1994 08:49:37 GMT");
+    for (tag, expected) in
+        [("0x8D", Ok("abcdef".into())), ("0x8E", Err(ErrorKind::ResourceChanged))]
+    {
+        let rest =
+            status(206).header("etag", tag).header("content-range", "bytes 2-5/6").text("cdef");
+        let (body, mock) = download(get(), vec![first.clone(), rest]).await;
+        assert_eq!((body, &*mock.headers("if-range")[1]), (expected, MODIFIED));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_signed_link_is_fetched_afresh() {
+    let link = |signature| status(302).header("location", format!("http://cdn/file?{signature}"));
+    let mock = Mock::new([link("old"), tagged(), link("new"), rest()]);
+    let client = tower::ServiceBuilder::new()
+        .layer(ResumeLayer::default())
+        .layer(tower_http::follow_redirect::FollowRedirectLayer::new())
+        .layer(tower_backstop::preset::api())
+        .service(mock.clone());
+    assert_eq!(text(client.oneshot(get()).await.unwrap()).await.unwrap(), "abcdef");
+    let last = &mock.seen()[3].head;
+    assert_eq!((last.uri.query(), &*mock.headers("range")[3]), (Some("new"), "bytes=2-"));
 }

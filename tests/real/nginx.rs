@@ -45,8 +45,7 @@ async fn a_cut_download_is_resumed_unless_the_file_has_changed() {
     fastrand::Rng::with_seed(1).fill(&mut file);
     fs::write(nginx.folder.join("file"), &file).unwrap();
     let proxy = lossy(nginx.port, |_, passed| passed < 3 << 20).await;
-    let client =
-        ResumeLayer::default().layer(preset::api().buffer_response(0).service(client(false)));
+    let client = ResumeLayer::default().layer(preset::api().service(client(false)));
     let download = || client.clone().oneshot(request(&format!("GET {}", proxy.url("/file"))));
 
     let whole = download().await.unwrap().collect().await.unwrap().to_bytes();
