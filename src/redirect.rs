@@ -88,6 +88,11 @@ impl Hop {
         Some(Box::new(Self { method, location, carried: carried() }))
     }
 
+    /// The account of the call up to this hop.
+    pub(crate) fn attempts(&self) -> Option<Attempts> {
+        self.carried.get().map(|earlier: &Earlier| earlier.attempts)
+    }
+
     /// Compares only what resolving the location against the previous URL leaves as it is.
     fn leads_to<B>(&self, request: &Request<B>) -> bool {
         let uri = request.uri();

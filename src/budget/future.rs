@@ -1,7 +1,7 @@
 use super::{Deadline, is_upgrade};
 use crate::alarm::Alarm;
 use crate::policy::transport;
-use crate::redirect::{self, Hop};
+use crate::redirect::{self, Earlier, Hop};
 use crate::time::earlier;
 use crate::{Attempts, Error, ErrorKind, ResponseBody, StopReason, observe};
 use http::{Method, Request, Response};
@@ -112,10 +112,20 @@ where
         if outcome.is_pending() {
             return Poll::Pending;
         }
+        // The call may have ended between two hops of a redirect.
+        let earlier = match &*this.state {
+            State::Ready { request, .. } => {
+                request.extensions().get().map(|earlier: &Earlier| earlier.attempts)
+            }
+            _ => this.hop.as_ref().and_then(|hop| hop.attempts()),
+        };
         let sent = matches!(*this.state, State::Called { .. });
         this.state.set(State::Done);
 
-        let own = |stop| Attempts::single(sent, started.elapsed(), stop);
+        let own = |stop| match earlier {
+            Some(earlier) => Attempts { stop, ..earlier },
+            None => Attempts::single(sent, started.elapsed(), stop),
+        };
         Poll::Ready(match outcome {
             Poll::Ready(Some(Ok(mut response))) => {
                 let attempts = account(&mut response, deadline, own);

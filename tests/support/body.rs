@@ -36,6 +36,12 @@ pub fn pieces(pieces: impl IntoIterator<Item = Piece>) -> Pieces {
     Pieces { pieces: pieces.into_iter().collect(), sleep: None, length: Cell::new(None) }
 }
 
+impl Default for Pieces {
+    fn default() -> Self {
+        pieces([]).sized(0)
+    }
+}
+
 impl Pieces {
     pub fn sized(self, length: impl Into<Option<u64>>) -> Self {
         self.length.set(length.into());

@@ -19,6 +19,7 @@ use tower::limit::ConcurrencyLimit;
 use tower::util::BoxCloneService;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_backstop::*;
+use tower_http::follow_redirect::FollowRedirect;
 
 type Body = UnsyncBoxBody<Bytes, BoxError>;
 type Client<B> = BoxCloneService<Request<B>, Response<Body>, BoxError>;
@@ -68,19 +69,35 @@ struct Setup {
     budget: Duration,
     assume_repeatable: bool,
     hedged: bool,
+    top: Top,
+}
+
+/// What is above the retry layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Top {
+    Nothing,
+    Resume,
+    Retry,
+    Redirects,
 }
 
 fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Client<Pieces> {
-    let inner = if setup.hedged { boxed(HedgeLayer::default().layer(inner)) } else { inner };
+    let inner = if setup.hedged {
+        boxed(HedgeLayer::default().routes(Routes::inference()).layer(inner))
+    } else {
+        inner
+    };
     let throttle = pick(
         rng,
         [None, None, Some(Throttle::new().concurrency(1)), Some(Throttle::new().rate(2.0))],
     );
+    let budget = if setup.top == Top::Redirects { DAY } else { setup.budget };
     macro_rules! vary {
         ($policy:expr) => {{
             let policy = $policy
                 .max_attempts(setup.max_attempts)
                 .startup_wait(Duration::ZERO)
+                .routes(Routes::inference())
                 .throttle(throttle);
             let policy = policy.replay_limit(pick(rng, [0, 9, 999, 999]));
             if setup.assume_repeatable { policy.assume_repeatable() } else { policy }
@@ -99,8 +116,8 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
                 store,
             ],
         );
-        let preset = vary!(preset()).budget(setup.budget);
-        random_top(rng, preset.layer(inner))
+        let preset = vary!(preset()).budget(budget);
+        with_top(setup, preset.layer(inner))
     } else {
         let policy = RetryPolicy::default()
             .initial_backoff(ms(pick(rng, [0, 20, 500])))
@@ -109,30 +126,36 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
             .buffer_response(pick(rng, [0, 9, 999]))
             .read_error_bodies(rng.bool());
         let policy = vary!(policy);
-        random_top(rng, stack(setup.budget, policy, inner))
+        with_top(setup, stack(budget, policy, inner))
     }
 }
 
-fn random_top<S, R>(rng: &mut Rng, retrying: S) -> Client<Pieces>
+fn with_top<S, R>(setup: Setup, retrying: S) -> Client<Pieces>
 where
     S: Service<Request<Pieces>, Response = Response<R>, Error = Error, Future: Send + 'static>,
     S: Service<Request<ReplayBody>, Response = Response<R>, Error = Error, Future: Send + 'static>,
     S: Clone + Send + 'static,
     R: http_body::Body<Data = Bytes, Error = Error> + Send + 'static,
 {
-    match rng.u8(..3) {
-        0 => boxed(ResumeLayer::default().layer(retrying)),
-        1 => boxed(RetryLayer::new(RetryPolicy::never()).layer(retrying)),
-        _ => boxed(retrying),
+    match setup.top {
+        Top::Nothing => boxed(retrying),
+        Top::Resume => boxed(ResumeLayer::default().layer(retrying)),
+        Top::Retry => boxed(RetryLayer::new(RetryPolicy::never()).layer(retrying)),
+        Top::Redirects => {
+            boxed(TimeoutBudgetLayer::new(setup.budget).layer(FollowRedirect::new(retrying)))
+        }
     }
 }
 
 #[derive(Debug)]
 struct Call {
     method: &'static str,
+    /// Whether it goes to a model, whose tools its body asks for.
+    has_effects: bool,
     mark: Option<Repeat>,
     upload: &'static str,
     deadline: Instant,
+    answered: Option<Instant>,
     ended: Instant,
     /// `None` if the call was cancelled before its head.
     attempts: Option<Attempts>,
@@ -148,54 +171,85 @@ async fn call(
     memory: Arc<[u8]>,
 ) -> Call {
     sleep(ms(rng.u64(..600))).await;
-    let method = pick(&mut rng, ["GET", "GET", "PUT", "POST", "POST"]);
+    let method = pick(&mut rng, ["GET", "GET", "PUT", "DELETE", "POST", "POST"]);
+    let has_effects = method == "POST" && rng.bool();
+    let path = if has_effects { "/v1/messages" } else { "/" };
     let mark = pick(
         &mut rng,
         [None, None, None, Some(Repeat::Read), Some(Repeat::Unsafe), Some(Repeat::Never)],
     );
-    let request = request(&format!("{method} /")).header("call", &id.to_string());
+    let request = request(&format!("{method} {path}")).header("call", &id.to_string());
     let (upload, mut request) = match method {
-        "GET" => ("", request.map(|_| pieces([]).sized(0))),
+        "GET" | "DELETE" => ("", request.map(|_| pieces([]).sized(0))),
         _ => (UPLOAD, request.map(|_| pieces(cut_up(&mut rng, Bytes::from_owner(memory), 9)))),
     };
     mark.map(|mark| request.extensions_mut().insert(mark));
 
     let (mut attempts, mut reply, deadline) = (None, None, Instant::now() + setup.budget);
+    let mut answered = None;
     let patience = if rng.u8(..4) == 0 { ms(rng.u64(..3000)) } else { DAY };
     let whole = async {
         match client.oneshot(request).await {
             Err(error) => attempts = Some(Error::find(&*error).expect("one error type").attempts()),
             Ok(response) => {
+                answered = Some(Instant::now());
                 attempts = response.extensions().get().copied();
                 reply = text(response).await.ok();
             }
         }
     };
     let _ = timeout(patience, whole).await;
-    Call { method, mark, upload, deadline, ended: Instant::now(), attempts, reply }
+    Call {
+        method,
+        has_effects,
+        mark,
+        upload,
+        deadline,
+        answered,
+        ended: Instant::now(),
+        attempts,
+        reply,
+    }
 }
 
 fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static str> {
     let ensure = |holds: bool, rule| holds.then_some(()).ok_or(rule);
     let tries: Vec<_> = visits.iter().filter(|visit| !visit.is_resume).collect();
-    let read = call.mark.map_or(call.method == "GET", |mark| mark == Repeat::Read);
-    let repeatable =
-        read || (call.mark.is_none() && (call.method == "PUT" || setup.assume_repeatable));
-    let copies = if setup.hedged && read { 2 } else { 1 };
+    let is_read = |visit: &Visit| call.mark.map_or(visit.is_get, |mark| mark == Repeat::Read);
+    let declared = call.method != "POST" || (setup.assume_repeatable && !call.has_effects);
+    let copies = if setup.hedged && visits.iter().any(|visit| is_read(visit)) { 2 } else { 1 };
     let ran = visits.iter().filter(|visit| visit.ran).count();
+    let hops = visits.iter().map(|visit| visit.hop).max().unwrap_or(0);
 
-    ensure(repeatable || ran <= 1, "what is not repeatable runs at most once")?;
-    let arrived = visits.iter().filter(|visit| visit.arrived).count();
-    ensure(
-        call.mark != Some(Repeat::Never) || arrived <= 1,
-        "what is never repeated arrives at most once",
-    )?;
+    for hop in 0..=hops {
+        let visits = || visits.iter().filter(|visit| visit.hop == hop);
+        let repeatable = visits().all(|visit| is_read(visit)) || (call.mark.is_none() && declared);
+        let ran = visits().filter(|visit| visit.ran).count();
+        ensure(repeatable || ran <= 1, "what is not repeatable runs at most once")?;
+        ensure(
+            call.mark != Some(Repeat::Never) || visits().filter(|visit| visit.arrived).count() <= 1,
+            "what is never repeated arrives at most once",
+        )?;
+    }
+    if let (1, Some((last, earlier))) = (copies, tries.split_last()) {
+        ensure(
+            earlier.iter().all(|visit| visit.began_stream.is_none())
+                && last.began_stream.is_none_or(|began| call.answered == Some(began)),
+            "a stream is not withheld",
+        )?;
+        let resumes = setup.top == Top::Resume && last.is_get && is_read(last);
+        ensure(!resumes || earlier.iter().all(|visit| !visit.began_download), "progress is kept")?;
+    }
     ensure(call.ended <= call.deadline, "no call outlives its deadline")?;
     ensure(visits.iter().all(|visit| visit.at <= call.ended), "nothing is sent after the end")?;
-    ensure(tries.len() <= copies * setup.max_attempts as usize, "no retry is beyond the attempts")?;
+    ensure(
+        tries.len() <= copies * (setup.max_attempts as usize + hops),
+        "no retry is beyond the attempts",
+    )?;
     let obeyed = |pair: &[&Visit]| pair[0].not_before.is_none_or(|time| pair[1].at >= time);
     ensure(copies == 2 || visits.windows(2).all(obeyed), "no retry comes before its hint")?;
-    let mut uploads = visits.iter().filter_map(|visit| visit.upload.as_ref());
+    let mut uploads =
+        visits.iter().filter(|visit| !visit.is_get).filter_map(|visit| visit.upload.as_ref());
     ensure(uploads.all(|upload| upload == call.upload), "a complete upload is exact")?;
     ensure(call.reply.as_ref().is_none_or(|reply| reply == REPLY), "a complete reply is exact")?;
     if let Some(attempts) = call.attempts {
@@ -217,6 +271,7 @@ async fn case(seed: u64) {
         budget: ms(pick(&mut rng, [40, 1000, 7000, 400_000])),
         assume_repeatable: rng.u8(..4) == 0,
         hedged: rng.u8(..6) == 0,
+        top: pick(&mut rng, [Top::Nothing, Top::Resume, Top::Retry, Top::Redirects]),
     };
     let (server, limit) = (Chaos::new(rng.fork()), pick(&mut rng, [1, 2, 99]));
     let (permits, memory) = (Arc::new(Semaphore::new(limit)), Arc::<[u8]>::from(UPLOAD.as_bytes()));

@@ -14,13 +14,19 @@ use tower::{BoxError, Service};
 use tower_backstop::ReplayBody;
 
 pub const REPLY: &str = "the whole reply, byte for byte";
-pub const UPLOAD: &str = "the whole upload, byte for byte";
+pub const UPLOAD: &str = r#"{"mcp_servers":["the whole upload, byte for byte"]}"#;
 
 #[derive(Clone, Debug)]
 pub struct Visit {
     pub call: usize,
     pub at: Instant,
     pub is_resume: bool,
+    /// How many redirects led to it.
+    pub hop: usize,
+    pub is_get: bool,
+    /// When it was answered with the head of a stream, or of a download that can be resumed.
+    pub began_stream: Option<Instant>,
+    pub began_download: bool,
     pub arrived: bool,
     pub ran: bool,
     /// When its hint lets the next attempt come.
@@ -72,6 +78,10 @@ impl Service<Request<ReplayBody>> for Chaos {
             return Box::pin(play(status(200).after(10)));
         };
         let from = header("range").map(|range| range[6..range.len() - 1].parse().unwrap());
+        let hop =
+            request.uri().host().unwrap().strip_prefix("hop").map_or(0, |n| n.parse().unwrap());
+        let redirect =
+            move |code| status(code).header("location", format!("http://hop{}/", hop + 1));
         let mut visits = self.visits.lock().unwrap();
         let (index, log, mut rng) =
             (visits.len(), self.visits.clone(), self.rng.lock().unwrap().fork());
@@ -80,6 +90,10 @@ impl Service<Request<ReplayBody>> for Chaos {
             call,
             at,
             is_resume: from.is_some(),
+            hop,
+            is_get: request.method() == "GET",
+            began_stream: None,
+            began_download: false,
             arrived: false,
             ran: false,
             not_before: None,
@@ -88,7 +102,7 @@ impl Service<Request<ReplayBody>> for Chaos {
         let note = move |note: &dyn Fn(&mut Visit)| note(&mut log.lock().unwrap()[index]);
 
         Box::pin(async move {
-            let (fate, delay) = (rng.u8(..12), pick(&mut rng, [0, 0, 1, 40, 900, 6000]));
+            let (fate, delay) = (rng.u8(..16), pick(&mut rng, [0, 0, 1, 40, 900, 6000]));
             if fate == 0 {
                 return play(refused().after(delay)).await;
             }
@@ -115,16 +129,31 @@ impl Service<Request<ReplayBody>> for Chaos {
                     .header("retry-after-ms", hint.to_string());
                 return play(refusal.body(reply(&mut rng, 0))).await;
             }
+            if fate == 8 && hop < 2 {
+                return play(redirect(307).after(delay).body(reply(&mut rng, 0))).await;
+            }
             upload.await??;
             note(&|visit| visit.ran = true);
             let step = match (fate, from) {
                 (4, _) => reset(),
                 (5, _) => return play(hang()).await,
-                (6 | 7, _) => status(pick(&mut rng, [400, 408, 500, 503])).body(reply(&mut rng, 0)),
-                (_, None) => status(200)
-                    .header("etag", "\"1\"")
-                    .length(REPLY.len() as u64)
-                    .body(reply(&mut rng, 0)),
+                (6, _) => status(pick(&mut rng, [400, 408, 500, 503])).body(reply(&mut rng, 0)),
+                (7, _) => status(504).header("x-should-retry", "true").body(reply(&mut rng, 0)),
+                (9, _) if hop < 2 => redirect(303).body(reply(&mut rng, 0)),
+                (10, None) => {
+                    sleep(ms(delay)).await;
+                    note(&|visit| visit.began_stream = Some(Instant::now()));
+                    return play(
+                        status(200).header("content-type", "text/plain").body(reply(&mut rng, 0)),
+                    )
+                    .await;
+                }
+                (_, None) => {
+                    sleep(ms(delay)).await;
+                    note(&|visit| visit.began_download = true);
+                    let step = status(200).header("etag", "\"1\"").length(REPLY.len() as u64);
+                    return play(step.body(reply(&mut rng, 0))).await;
+                }
                 (_, Some(from)) => {
                     let range = format!("bytes {from}-{}/{}", REPLY.len() - 1, REPLY.len());
                     status(206)
