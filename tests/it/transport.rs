@@ -487,3 +487,28 @@ async fn a_handshake_that_native_tls_rejects_gets_one_attempt() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_http2_reply_that_is_reset_with_no_error_before_its_end_fails() {
+    for length in [Some(100), None] {
+        let server = Server::raw(move |_, stream| async move {
+            let mut connection = h2::server::handshake(stream).await.unwrap();
+            while let Some(Ok((_, mut respond))) = connection.accept().await {
+                let mut response = Response::new(());
+                response.headers_mut().extend(
+                    length.map(|n| (http::header::CONTENT_LENGTH, http::HeaderValue::from(n))),
+                );
+                let mut body = respond.send_response(response, false).unwrap();
+                body.send_data(Bytes::from("ten bytes."), false).unwrap();
+                tokio::spawn(async move {
+                    tokio::time::sleep(ms(50)).await;
+                    body.send_reset(h2::Reason::NO_ERROR);
+                });
+            }
+        });
+        let server = server.await;
+        let response =
+            stack(secs(20), quick(), client(true)).request(to("GET", &server.url("/"))).await;
+        assert_eq!(text(response.unwrap()).await.unwrap_err().kind(), ErrorKind::ResponseBody);
+    }
+}
