@@ -24,48 +24,40 @@
 #![doc = include_str!("../docs/composing.md")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod admit;
-mod alarm;
-mod attempts;
-mod body;
-mod budget;
-#[cfg(feature = "reqwest")]
-mod credentials;
-mod error;
-mod hedge;
+mod core;
 pub mod integration;
-mod observe;
-mod policy;
-pub mod preset;
-mod redirect;
-mod resume;
-mod retry;
-mod routes;
-mod sync;
-mod time;
+mod layers;
+mod limits;
+mod protocol;
+mod providers;
 
-pub use admit::Throttle;
-pub use attempts::{Attempts, Cause, StopReason};
-pub use body::{ReplayBody, ResponseBody};
-pub use budget::{Deadline, TimeoutBudget, TimeoutBudgetLayer};
-pub use error::{Error, ErrorKind};
-pub use hedge::{Hedge, HedgeLayer};
-pub use policy::{Outcome, Overrides, Repeat, RetryPolicy, Verdict};
+pub use self::core::attempts::{Attempts, Cause, StopReason};
+pub use self::core::deadline::Deadline;
+pub use self::core::error::{Error, ErrorKind};
+pub use layers::budget::{TimeoutBudget, TimeoutBudgetLayer};
+pub use layers::hedge::{Hedge, HedgeLayer};
+pub use layers::policy::{Outcome, Overrides, RetryPolicy, Verdict};
+pub use layers::preset;
 #[doc(inline)]
-pub use preset::{Backstop, Preset};
-pub use resume::{Resume, ResumeBody, ResumeLayer};
-pub use retry::{Retry, RetryLayer};
-pub use routes::{Routes, VectorStore};
+pub use layers::preset::{Backstop, Preset};
+pub use layers::resume::{Resume, ResumeBody, ResumeLayer};
+pub use layers::retry::{Retry, RetryLayer};
+pub use limits::throttle::Throttle;
+pub use protocol::body::{ReplayBody, ResponseBody};
+pub use protocol::repeat::Repeat;
+pub use protocol::routes::Routes;
+pub use providers::stores::VectorStore;
 
 /// A [`RetryLayer`] inside a [`TimeoutBudgetLayer`], over the client `S`.
 pub type Stack<S> = TimeoutBudget<Retry<S>>;
 
 /// The futures that the services return.
 pub mod future {
-    pub use crate::budget::{DeadlineScope, ResponseFuture as BudgetFuture};
-    pub use crate::hedge::ResponseFuture as HedgeFuture;
-    pub use crate::resume::ResponseFuture as ResumeFuture;
-    pub use crate::retry::ResponseFuture as RetryFuture;
+    pub use crate::core::deadline::DeadlineScope;
+    pub use crate::layers::budget::ResponseFuture as BudgetFuture;
+    pub use crate::layers::hedge::ResponseFuture as HedgeFuture;
+    pub use crate::layers::resume::ResponseFuture as ResumeFuture;
+    pub use crate::layers::retry::ResponseFuture as RetryFuture;
 }
 
 /// The pages that no item includes, so that their examples are tested too.

@@ -1,9 +1,10 @@
 //! A server's promise to answer in time.
 
-use crate::alarm::Alarm;
-use crate::budget::{Budget, Covers};
-use crate::policy::grpc;
-use crate::{Deadline, observe};
+use crate::core::alarm::Alarm;
+use crate::core::deadline::Deadline;
+use crate::layers::budget::{Budget, Covers};
+use crate::layers::observe;
+use crate::protocol::grpc;
 use axum_core::extract::FromRequestParts;
 use axum_core::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;

@@ -1,6 +1,6 @@
 //! A hyper client on which a dead connection ends.
 
-use crate::ReplayBody;
+use crate::protocol::body::ReplayBody;
 use http::Uri;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;

@@ -1,7 +1,8 @@
 //! A service for async-openai's `Client::with_http_service`.
 
 use super::{ReqwestTransport, reqwest_client};
-use crate::{Error, ReplayBody};
+use crate::core::error::Error;
+use crate::protocol::body::ReplayBody;
 use async_openai::error::OpenAIError;
 use async_openai::middleware::HttpRequestFactory;
 use bytes::Bytes;

@@ -1,9 +1,9 @@
 //! A channel for tonic's generated clients.
 
-use crate::body::Replay;
-use crate::error::chain;
-use crate::policy::grpc::{self, GrpcCall};
-use crate::{Deadline, Error, ErrorKind, ReplayBody};
+use crate::core::deadline::Deadline;
+use crate::core::error::{Error, ErrorKind, chain};
+use crate::protocol::body::{Replay, ReplayBody};
+use crate::protocol::grpc::{self, GrpcCall};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;

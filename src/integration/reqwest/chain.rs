@@ -1,10 +1,13 @@
 //! The rest of a middleware chain, as the inner service of a layer.
 
 use super::witness::Witness;
-use crate::policy::classify::Redirected;
-use crate::sync::lock;
-use crate::time::seconds;
-use crate::{Deadline, Error, Overrides, ReplayBody};
+use crate::core::deadline::Deadline;
+use crate::core::error::Error;
+use crate::core::sync::lock;
+use crate::core::time::seconds;
+use crate::layers::policy::Overrides;
+use crate::protocol::body::ReplayBody;
+use crate::protocol::classify::Redirected;
 use http::{Extensions, Request, Response, Uri};
 use reqwest::{Body, Url};
 use reqwest_middleware::Next;

@@ -3,8 +3,9 @@
 use super::convert;
 use super::redirects::Redirects;
 use super::transport::{Clients, Configure, ReqwestTransport};
-use crate::retry::connection::OwnTransport;
-use crate::{ReplayBody, credentials, redirect};
+use crate::protocol::body::ReplayBody;
+use crate::protocol::connection::OwnTransport;
+use crate::protocol::{credentials, redirect};
 use bytes::Bytes;
 use http::{Extensions, Request, Response};
 use http_body::Body;

@@ -1,8 +1,7 @@
 //! Conversions between reqwest's requests, responses and errors and those of `http`.
 
-use crate::body::{Replay, ready_bytes};
-use crate::error::chain;
-use crate::{Error, ReplayBody};
+use crate::core::error::{Error, chain};
+use crate::protocol::body::{Replay, ReplayBody, ready_bytes};
 use bytes::Bytes;
 use http::response::Builder;
 use http::{Extensions, Request, Response};

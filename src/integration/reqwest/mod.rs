@@ -10,7 +10,11 @@ mod witness;
 pub use client::{ReqwestBuilder, reqwest_client};
 pub use transport::ReqwestTransport;
 
-use crate::{HedgeLayer, Preset, ReplayBody, RetryLayer, TimeoutBudgetLayer};
+use crate::layers::budget::TimeoutBudgetLayer;
+use crate::layers::hedge::HedgeLayer;
+use crate::layers::preset::Preset;
+use crate::layers::retry::RetryLayer;
+use crate::protocol::body::ReplayBody;
 use chain::{Chain, Exchange};
 use http::Extensions;
 use reqwest::{Request, Response};

@@ -1,6 +1,6 @@
 //! The redirect policy of the ready client, which is reqwest's own default.
 
-use crate::ReplayBody;
+use crate::protocol::body::ReplayBody;
 use http::{Request, Uri};
 use tower::BoxError;
 use tower_http::follow_redirect::policy::{Action, Attempt, Policy};

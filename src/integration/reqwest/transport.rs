@@ -2,9 +2,10 @@
 
 use super::convert;
 use super::redirects::LeftOrigin;
-use crate::retry::connection::Pool;
-use crate::sync::lock;
-use crate::{ReplayBody, credentials};
+use crate::core::sync::lock;
+use crate::protocol::body::ReplayBody;
+use crate::protocol::connection::Pool;
+use crate::protocol::credentials;
 use http::{Request, Response};
 use reqwest::{Body, Client, ClientBuilder};
 use std::fmt;

@@ -5,7 +5,7 @@
 //! go of it sooner only when a redirect turns the request into a GET, and by then the write has run.
 //! That shows only if nobody else holds the body, so the request must not have been cloned.
 
-use crate::policy::classify::Redirected;
+use crate::protocol::classify::Redirected;
 use bytes::Bytes;
 use reqwest::Request;
 use std::future::poll_fn;

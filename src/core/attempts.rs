@@ -1,0 +1,133 @@
+//! The account of a call that its response or error carries.
+
+use crate::core::error::ErrorKind;
+use http::StatusCode;
+use std::fmt;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// What a call took, and why it ended.
+///
+/// Find it in a response's extensions, or with [`Error::attempts`](crate::Error::attempts).
+#[derive(Clone, Copy, Debug)]
+pub struct Attempts {
+    pub(crate) count: u32,
+    pub(crate) elapsed: Duration,
+    pub(crate) may_have_run: bool,
+    pub(crate) stop: StopReason,
+    /// Whether a retry layer wrote this. One further out then leaves the outcome alone.
+    pub(crate) settled: bool,
+    /// The deadline of the response body, which a resumed download keeps.
+    pub(crate) body_deadline: Option<Instant>,
+}
+
+impl Attempts {
+    /// The account of a layer that makes at most one attempt.
+    pub(crate) const fn single(sent: bool, elapsed: Duration, stop: StopReason) -> Self {
+        Self {
+            count: sent as u32,
+            elapsed,
+            may_have_run: sent,
+            stop,
+            settled: false,
+            body_deadline: None,
+        }
+    }
+
+    /// Requests handed to the inner service, including any that failed to connect.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// Time from the start of the call until its response or error was returned.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Whether the server may have acted on any attempt.
+    ///
+    /// When this is false, every attempt was turned away or never arrived.
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run
+    }
+
+    /// Why no further attempt was made.
+    pub fn stop_reason(&self) -> StopReason {
+        self.stop
+    }
+}
+
+impl fmt::Display for Attempts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { count, elapsed, stop, .. } = self;
+        let plural = if *count == 1 { "" } else { "s" };
+        write!(f, "{count} attempt{plural} in {elapsed:.1?}; stopped: {stop}")
+    }
+}
+
+/// Why no further attempt was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The response is not a failure.
+    Success,
+    /// Trying again would not help.
+    NotTransient,
+    /// The request is not safe to send again. See [`Repeat`](crate::Repeat).
+    NotRepeatable,
+    /// The policy allows no more attempts.
+    AttemptsUsedUp,
+    /// The deadline passed, or would have before the next attempt.
+    Deadline,
+    /// The server asked for a wait over [`max_hint`](crate::RetryPolicy::max_hint).
+    HintTooLong,
+    /// The request body outgrew [`replay_limit`](crate::RetryPolicy::replay_limit), or failed.
+    BodyNotReplayable,
+    /// Too many retries to this origin are failing. See
+    /// [`retry_quota`](crate::RetryPolicy::retry_quota).
+    Quota,
+}
+
+impl StopReason {
+    /// The name used in events and metrics.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::NotTransient => "not_transient",
+            Self::NotRepeatable => "not_repeatable",
+            Self::AttemptsUsedUp => "attempts_used_up",
+            Self::Deadline => "deadline",
+            Self::HintTooLong => "hint_too_long",
+            Self::BodyNotReplayable => "body_not_replayable",
+            Self::Quota => "quota",
+        }
+    }
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label().replace('_', " "))
+    }
+}
+
+/// How an attempt failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A response with this status.
+    Status(StatusCode),
+    /// A gRPC response with this `grpc-status`.
+    Grpc(u8),
+    /// An error of this kind.
+    Error(ErrorKind),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Status(status) => write!(f, "status {}", status.as_u16()),
+            Self::Grpc(code) => write!(f, "gRPC status {code}"),
+            Self::Error(kind) => kind.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The one error type.
+
+mod chain;
+mod kind;
+
+pub(crate) use chain::chain;
+pub use kind::ErrorKind;
+
+use crate::core::attempts::{Attempts, Cause, StopReason};
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+use tower::BoxError;
+
+/// A call that ended without a response, or a response body that did not arrive whole.
+///
+/// Its `Display` and `Debug` text never includes the inner error's, which may hold a URL. The inner
+/// error is its [`source`](StdError::source).
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    detail: Option<&'static str>,
+    previous: Option<Cause>,
+    attempts: Attempts,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// The account of an error that no layer has counted yet.
+    pub(crate) const UNCOUNTED: Attempts =
+        Attempts::single(true, Duration::ZERO, StopReason::NotTransient);
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the deadline, the attempt timeout or the idle timeout ran out.
+    pub fn is_timeout(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), DeadlineExceeded | AttemptTimeout | IdleTimeout)
+    }
+
+    /// What the call took, and whether it may have run.
+    pub fn attempts(&self) -> Attempts {
+        self.0.attempts
+    }
+
+    /// The outcome before this error: the failure that a timed-out call was recovering from, or the
+    /// status of a buffered response whose body broke.
+    pub fn previous(&self) -> Option<Cause> {
+        self.0.previous
+    }
+
+    /// Finds this crate's error inside another: a `BoxError`, an `io::Error`, a `tonic::Status`, or
+    /// an error of reqwest, reqwest-middleware or async-openai.
+    pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
+        chain(error).find_map(|error| error.downcast_ref())
+    }
+
+    pub(crate) fn new(kind: ErrorKind) -> Self {
+        Self(Box::new(Inner {
+            kind,
+            detail: None,
+            previous: None,
+            attempts: Self::UNCOUNTED,
+            source: None,
+        }))
+    }
+
+    /// Wraps `source` with `wrap`, unless it already is one of ours.
+    pub(crate) fn adopt(source: BoxError, wrap: impl FnOnce(BoxError) -> Self) -> Self {
+        source.downcast().map_or_else(wrap, |ours| *ours)
+    }
+
+    /// The error of a response body.
+    pub(crate) fn of_body(source: BoxError) -> Self {
+        Self::adopt(source, |source| Self::caused_by(ErrorKind::ResponseBody, source))
+    }
+
+    pub(crate) fn caused_by(kind: ErrorKind, source: BoxError) -> Self {
+        let mut error = Self::new(kind);
+        error.0.detail = chain(&*source)
+            .filter_map(|error| error.downcast_ref::<io::Error>())
+            .find_map(|error| kind::describe(error.kind()));
+        error.0.source = Some(source.into());
+        error
+    }
+
+    pub(crate) fn detail(mut self, detail: &'static str) -> Self {
+        self.0.detail = Some(detail);
+        self
+    }
+
+    pub(crate) fn after(mut self, previous: Option<Cause>) -> Self {
+        self.0.previous = self.0.previous.or(previous);
+        self
+    }
+
+    pub(crate) fn with_attempts(mut self, attempts: Attempts) -> Self {
+        self.0.attempts = attempts;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.kind.fmt(f)?;
+        if let Some(detail) = self.0.detail {
+            write!(f, ": {detail}")?;
+        }
+        if let Some(previous) = self.0.previous {
+            write!(f, ", after {previous}")?;
+        }
+        match self.0.attempts.stop {
+            // A body that failed after its head had been returned.
+            StopReason::Success => Ok(()),
+            _ => write!(f, " ({})", self.0.attempts),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.0.kind)
+            .field("message", &self.to_string())
+            .finish_non_exhaustive()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,191 @@
+use super::is_upgrade;
+use crate::core::alarm::Alarm;
+use crate::core::attempts::{Attempts, StopReason};
+use crate::core::deadline::Deadline;
+use crate::core::error::{Error, ErrorKind};
+use crate::core::time::earlier;
+use crate::layers::observe;
+use crate::protocol::body::ResponseBody;
+use crate::protocol::redirect::{self, Earlier, Hop};
+use crate::protocol::transport;
+use http::{Method, Request, Response};
+use pin_project_lite::pin_project;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+use tower::{BoxError, Service};
+
+pin_project! {
+    /// The future of [`TimeoutBudget`](crate::TimeoutBudget).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, B, F> {
+        #[pin]
+        state: State<S, B, F>,
+        #[pin]
+        alarm: Alarm,
+        method: Method,
+        started: Instant,
+        deadline: Option<Deadline>,
+        hop: redirect::Slot,
+    }
+}
+
+pin_project! {
+    #[project = StateProj]
+    #[project_replace = StateOwned]
+    enum State<S, B, F> {
+        Ready { service: S, request: Request<B> },
+        Called { #[pin] future: F },
+        Done,
+    }
+}
+
+impl<S, B, F> ResponseFuture<S, B, F> {
+    #[inline]
+    pub(super) fn new(
+        service: S,
+        request: Request<B>,
+        started: Instant,
+        deadline: Option<Deadline>,
+    ) -> Self {
+        Self {
+            method: request.method().clone(),
+            state: State::Ready { service, request },
+            alarm: Alarm::default(),
+            started,
+            deadline,
+            hop: None,
+        }
+    }
+}
+
+impl<S, B, F, R> State<S, B, F>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future = F>,
+    F: Future<Output = Result<Response<R>, S::Error>>,
+{
+    /// Stays pending where the deadline has passed, for the alarm to end the call.
+    #[inline]
+    fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        deadline: Option<Deadline>,
+    ) -> Poll<F::Output> {
+        if let StateProj::Ready { service, .. } = self.as_mut().project() {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline.head) {
+                return Poll::Pending;
+            }
+            ready!(service.poll_ready(cx))?;
+            if let StateOwned::Ready { mut service, mut request, .. } =
+                self.as_mut().project_replace(Self::Done)
+            {
+                if let Some(deadline) = deadline {
+                    deadline.stamp(request.extensions_mut());
+                }
+                self.set(Self::Called { future: service.call(request) });
+            }
+        }
+        match self.project() {
+            StateProj::Called { future } => future.poll(cx),
+            _ => panic!("polled after completion"),
+        }
+    }
+}
+
+impl<S, B, F, R> Future for ResponseFuture<S, B, F>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future = F>,
+    F: Future<Output = Result<Response<R>, S::Error>>,
+{
+    type Output = Result<Response<ResponseBody<R>>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if matches!(*this.state, State::Ready { .. }) {
+            // The future may have been made outside the scope that polls it.
+            *this.deadline = Deadline::earliest(*this.deadline, Deadline::current());
+        }
+        let (started, deadline) = (*this.started, *this.deadline);
+        let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
+        let outcome = redirect::scope(this.hop, || match deadline {
+            Some(deadline) => this.alarm.poll_host(cx, deadline.head, call),
+            None => call(cx).map(Some),
+        });
+        if outcome.is_pending() {
+            return Poll::Pending;
+        }
+        // The call may have ended between two hops of a redirect.
+        let earlier = match &*this.state {
+            State::Ready { request, .. } => {
+                request.extensions().get().map(|earlier: &Earlier| earlier.attempts)
+            }
+            _ => this.hop.as_ref().and_then(|hop| hop.attempts()),
+        };
+        let sent = matches!(*this.state, State::Called { .. });
+        this.state.set(State::Done);
+
+        let own = |stop| match earlier {
+            Some(earlier) => Attempts { stop, ..earlier },
+            None => Attempts::single(sent, started.elapsed(), stop),
+        };
+        Poll::Ready(match outcome {
+            Poll::Ready(Some(Ok(mut response))) => {
+                let attempts = account(&mut response, deadline, own);
+                // The layer that follows redirects may be above this one.
+                redirect::leave(this.hop.take().or_else(|| {
+                    Hop::after(this.method, &response, || {
+                        let mut carried = http::Extensions::new();
+                        deadline.inspect(|deadline| deadline.stamp(&mut carried));
+                        carried
+                    })
+                }));
+                let timed = !is_upgrade(this.method, response.status());
+                Ok(response.map(|body| {
+                    let mut body = ResponseBody::new(body);
+                    if timed {
+                        body.limit(attempts, Duration::MAX);
+                    }
+                    body
+                }))
+            }
+            Poll::Ready(Some(Err(error))) => Err(Error::adopt(error.into(), |error| {
+                transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
+            })),
+            _ => {
+                observe::budget_exceeded(started.elapsed());
+                Err(Error::new(ErrorKind::DeadlineExceeded)
+                    .with_attempts(own(StopReason::Deadline)))
+            }
+        })
+    }
+}
+
+/// The response's account, which is this layer's `own` unless one beneath has written it.
+#[inline]
+fn account<R>(
+    response: &mut Response<R>,
+    deadline: Option<Deadline>,
+    own: impl Fn(StopReason) -> Attempts,
+) -> Attempts {
+    let body_deadline = deadline.and_then(|deadline| deadline.body);
+    if let Some(attempts) = response.extensions_mut().get_mut::<Attempts>() {
+        attempts.body_deadline = earlier(attempts.body_deadline, body_deadline);
+        return *attempts;
+    }
+    let stop = if response.status().as_u16() < 400 {
+        StopReason::Success
+    } else {
+        StopReason::AttemptsUsedUp
+    };
+    let attempts = Attempts { body_deadline, ..own(stop) };
+    response.extensions_mut().insert(attempts);
+    attempts
+}
+
+impl<S, B, F> fmt::Debug for ResponseFuture<S, B, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

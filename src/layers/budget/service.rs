@@ -1,0 +1,48 @@
+use super::{Budget, ResponseFuture};
+use crate::core::deadline::Deadline;
+use crate::core::error::Error;
+use crate::protocol::body::ResponseBody;
+use http::{Request, Response};
+use std::task::{Context, Poll};
+use tokio::time::Instant;
+use tower::{BoxError, Service};
+
+/// The service of [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer).
+#[derive(Clone, Debug)]
+pub struct TimeoutBudget<S> {
+    pub(super) inner: S,
+    pub(super) budget: Budget,
+}
+
+impl<S: Clone> TimeoutBudget<S> {
+    /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
+    #[inline]
+    pub fn request<B>(&self, mut request: Request<B>) -> ResponseFuture<S, B, S::Future>
+    where
+        S: Service<Request<B>>,
+    {
+        let now = Instant::now();
+        crate::protocol::redirect::rejoin(&mut request);
+        let own = self.budget.for_request(request.extensions_mut()).starting(now);
+        let deadline = Deadline::earliest(own, Deadline::inherited(request.extensions()));
+        ResponseFuture::new(self.inner.clone(), request, now, deadline)
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for TimeoutBudget<S>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>> + Clone,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = Error;
+    type Future = ResponseFuture<S, B, S::Future>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.request(request)
+    }
+}

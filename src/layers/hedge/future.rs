@@ -1,0 +1,151 @@
+use super::history::History;
+use crate::core::alarm::Alarm;
+use crate::core::sync::lock;
+use crate::layers::hedge::HedgeLayer;
+use crate::protocol::body::{HOLD_LIMIT, Replay, ReplayBody};
+use crate::protocol::{classify, grpc};
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use tokio::time::Instant;
+use tower::Service;
+
+pin_project! {
+    /// The future of [`Hedge`](crate::Hedge).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, F, T> {
+        #[pin]
+        first: Option<F>,
+        #[pin]
+        second: Option<F>,
+        #[pin]
+        alarm: Alarm,
+        // `None` for a request that is not a read.
+        plan: Option<Box<Plan<S>>>,
+        // A bad answer, kept while the other copy may still bring a good one.
+        failure: Option<Box<T>>,
+    }
+}
+
+pub(super) struct Plan<S> {
+    /// Who sends the second copy, its head, and when. `None` once it is sent or called off.
+    copy: Option<(S, Parts, Instant)>,
+    layer: HedgeLayer,
+    replay: Replay,
+    history: Arc<Mutex<History>>,
+    started: Instant,
+}
+
+impl<S> Plan<S> {
+    pub(super) fn new(
+        service: S,
+        layer: HedgeLayer,
+        head: Parts,
+        replay: Replay,
+        history: Arc<Mutex<History>>,
+    ) -> Box<Self> {
+        let started = Instant::now();
+        let copy = lock(&history).begin().map(|threshold| (service, head, started + threshold));
+        if copy.is_none() {
+            replay.stop_recording();
+        }
+        Box::new(Self { copy, layer, replay, history, started })
+    }
+
+    /// Sends the second copy once it is due, if the inner service and the allowance let it.
+    fn poll_send(&mut self, cx: &mut Context<'_>, alarm: Pin<&mut Alarm>) -> Poll<Option<S::Future>>
+    where
+        S: Service<Request<ReplayBody>>,
+    {
+        let Some((service, _, due)) = &mut self.copy else { return Poll::Ready(None) };
+        ready!(alarm.poll_until(cx, *due));
+        let ready = ready!(service.poll_ready(cx)).is_ok();
+        Poll::Ready(self.copy.take().filter(|_| ready).and_then(|(mut service, head, _)| {
+            let body =
+                self.replay.snapshot().filter(|_| !self.layer.has_effects(&head, &self.replay))?;
+            lock(&self.history).try_spend().then_some(())?;
+            crate::layers::observe::hedge(&head);
+            Some(service.call(Request::from_parts(head, body)))
+        }))
+    }
+}
+
+impl<S, F, T> ResponseFuture<S, F, T> {
+    pub(super) fn new(first: F, plan: Option<Box<Plan<S>>>) -> Self {
+        Self { first: Some(first), second: None, alarm: Alarm::default(), plan, failure: None }
+    }
+}
+
+impl<S, F, R, E> Future for ResponseFuture<S, F, Result<Response<R>, E>>
+where
+    S: Service<Request<ReplayBody>, Future = F>,
+    F: Future<Output = Result<Response<R>, E>>,
+{
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let mut this = self.project();
+        let answer = loop {
+            let Some(answer) =
+                finished(this.first.as_mut(), cx).or_else(|| finished(this.second.as_mut(), cx))
+            else {
+                let Some(plan) = this.plan else { return Poll::Pending };
+                let Some(second) = ready!(plan.poll_send(cx, this.alarm.as_mut())) else {
+                    return Poll::Pending;
+                };
+                this.second.set(Some(second));
+                continue;
+            };
+            if answer.as_ref().is_ok_and(is_good) {
+                if let Some(plan) = this.plan {
+                    lock(&plan.history).record(plan.started.elapsed());
+                }
+                break answer;
+            }
+            // Of two bad answers, a response says more than an error.
+            let answer = match this.failure.take() {
+                Some(earlier) if answer.is_err() => *earlier,
+                _ => answer,
+            };
+            if this.first.is_none() && this.second.is_none() {
+                break answer;
+            }
+            *this.failure = answer.as_ref().map_or(true, is_short).then(|| Box::new(answer));
+        };
+        if let (Some(mut plan), Ok(_)) = (this.plan.take(), &answer) {
+            plan.replay.release();
+        }
+        this.first.set(None);
+        this.second.set(None);
+        *this.failure = None;
+        Poll::Ready(answer)
+    }
+}
+
+/// Polls a copy that is in flight, and drops it once it has answered.
+fn finished<F: Future>(mut slot: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Option<F::Output> {
+    let Poll::Ready(answer) = slot.as_mut().as_pin_mut()?.poll(cx) else { return None };
+    slot.set(None);
+    Some(answer)
+}
+
+/// Whether a response can wait unread. A long one would fill an HTTP/2 connection's window.
+fn is_short<R>(response: &Response<R>) -> bool {
+    let length = response.headers().get(CONTENT_LENGTH);
+    length.and_then(|length| length.to_str().ok()?.parse().ok()) <= Some(HOLD_LIMIT)
+}
+
+fn is_good<R>(response: &Response<R>) -> bool {
+    !classify::is_passing(response.status()) && grpc::failure_code(response.headers()).is_none()
+}
+
+impl<S, F, T> fmt::Debug for ResponseFuture<S, F, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,129 @@
+use super::future::{Plan, ResponseFuture};
+use super::history::History;
+use crate::core::sync::lock;
+use crate::limits::table::{KeyFn, Table, key};
+use crate::protocol::body::{Replay, ReplayBody};
+use crate::protocol::repeat::Repeat;
+use crate::protocol::routes::Routes;
+use crate::providers::prompt::Prompt;
+use bytes::Bytes;
+use http::header::UPGRADE;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use tower::{BoxError, Layer, Service};
+
+/// Sends a second copy of a read that is slower than usual, takes the first good answer and cancels
+/// the other.
+///
+/// A retry waits for a failure; a hedge does not. Unlike `tower::hedge`, it adds under 5% to the
+/// load even when every read turns slow. Only reads are hedged: a safe method, or
+/// [`Repeat::Read`] from the request's mark or a route table. Put it beneath the retry layer.
+///
+/// ```
+/// # use tower::ServiceBuilder;
+/// # use tower_backstop::{HedgeLayer, VectorStore, preset};
+/// let layers = ServiceBuilder::new()
+///     .layer(preset::vector_store(VectorStore::Qdrant))
+///     .layer(HedgeLayer::default().routes(VectorStore::Qdrant));
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct HedgeLayer {
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Default)]
+struct Settings {
+    routes: Vec<Routes>,
+    key: Option<KeyFn>,
+    histories: Arc<Mutex<Table<Arc<Mutex<History>>>>>,
+}
+
+impl HedgeLayer {
+    /// Adds a route table, whose reads are hedged.
+    pub fn routes(mut self, routes: impl Into<Routes>) -> Self {
+        Arc::make_mut(&mut self.settings).routes.push(routes.into());
+        self
+    }
+
+    /// Names the requests that have one usual latency and one allowance. Default: their origin.
+    pub fn key_by(mut self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.settings).key = Some(Arc::new(key));
+        self
+    }
+
+    /// Whether a request that has a [`history`](Self::history) is a write by what its body asks for.
+    pub(super) fn has_effects(&self, head: &Parts, body: &Replay) -> bool {
+        let has_effects = || body.bytes().is_none_or(|body| Prompt::read(&body).has_effects);
+        Repeat::declared(head, &self.settings.routes, has_effects) == Some(Repeat::Unsafe)
+    }
+
+    /// The history of a request's key, if the request is a read.
+    fn history(&self, head: &Parts) -> Option<Arc<Mutex<History>>> {
+        // A body that could change the answer is read only if a hedge falls due.
+        let declared = Repeat::declared(head, &self.settings.routes, || false);
+        let read = declared.map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read);
+        (read && !head.headers.contains_key(UPGRADE)).then(|| {
+            let key = key(self.settings.key.as_ref(), head);
+            let mut histories = lock(&self.settings.histories);
+            let id = histories.id(&key);
+            histories.entry(id, Arc::default).clone()
+        })
+    }
+}
+
+impl fmt::Debug for HedgeLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HedgeLayer").finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for HedgeLayer {
+    type Service = Hedge<S>;
+
+    fn layer(&self, inner: S) -> Hedge<S> {
+        Hedge { inner, layer: self.clone() }
+    }
+}
+
+/// The service of [`HedgeLayer`]. Its responses and errors are the inner service's own.
+#[derive(Clone, Debug)]
+pub struct Hedge<S> {
+    inner: S,
+    layer: HedgeLayer,
+}
+
+impl<S, B, R> Service<Request<B>> for Hedge<S>
+where
+    S: Service<Request<ReplayBody>, Response = Response<R>> + Clone,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<R>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, S::Future, Result<Response<R>, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let replay = Replay::new(body, Replay::DEFAULT_LIMIT);
+        let Some(history) = self.layer.history(&head) else {
+            return ResponseFuture::new(
+                self.inner.call(Request::from_parts(head, replay.into_body())),
+                None,
+            );
+        };
+        let first = self.inner.call(Request::from_parts(head.clone(), replay.next_body()));
+        let service = self.inner.clone();
+        ResponseFuture::new(
+            first,
+            Some(Plan::new(service, self.layer.clone(), head, replay, history)),
+        )
+    }
+}

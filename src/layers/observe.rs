@@ -1,0 +1,133 @@
+//! Everything that the crate says to `tracing` and `metrics`.
+//!
+//! Of a request, only the method and the host appear. A path can hold a token as a query can.
+
+use crate::core::attempts::{Attempts, Cause, StopReason};
+use crate::core::error::ErrorKind;
+use http::request::Parts;
+use std::time::Duration;
+use tracing::level_filters::LevelFilter;
+use tracing::{Span, field};
+
+/// The span of an attempt that follows `resends` others.
+#[inline]
+pub(crate) fn attempt(request: &Parts, resends: u32) -> Span {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_attempts_total").increment(1);
+    // With tracing's `log` feature, even a disabled span has its fields worked out.
+    if LevelFilter::current() < LevelFilter::DEBUG {
+        return Span::none();
+    }
+    tracing::debug_span!(
+        "attempt",
+        http.request.method = %request.method,
+        server.address = request.uri.host(),
+        // OpenTelemetry leaves this off the first request.
+        http.request.resend_count = (resends > 0).then_some(resends),
+    )
+}
+
+pub(crate) fn retry(request: &Parts, attempt: u32, cause: Cause, delay: Duration) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_retries_total", "cause" => label(cause)).increment(1);
+    tracing::info!(
+        method = %request.method,
+        host = request.uri.host(),
+        attempt,
+        %cause,
+        ?delay,
+        "retrying",
+    );
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn paused(delay: Duration) {
+    #[cfg(feature = "metrics")]
+    metrics::histogram!("backstop_pause_seconds").record(delay);
+}
+
+pub(crate) fn skipped(request: &Parts) {
+    let host = request.uri.host();
+    tracing::debug!(host, "retry skipped: the retry quota is empty");
+}
+
+#[inline]
+pub(crate) fn stop(request: &Parts, attempts: &Attempts, cause: Option<Cause>) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_stops_total", "reason" => attempts.stop.label()).increment(1);
+    let help = match attempts.stop {
+        // An ordinary answer, such as a 404, is the caller's to report.
+        StopReason::Success => return,
+        StopReason::NotTransient if !matches!(cause, Some(Cause::Error(_))) => return,
+        StopReason::NotRepeatable => Some(
+            "if it is safe to run twice, insert Repeat::Idempotent into the request's extensions, \
+             or use RetryPolicy::routes or RetryPolicy::assume_repeatable",
+        ),
+        _ => None,
+    };
+    tracing::warn!(
+        method = %request.method,
+        host = request.uri.host(),
+        attempts = attempts.count,
+        cause = cause.map(field::display),
+        reason = attempts.stop.label(),
+        help,
+        "giving up",
+    );
+}
+
+pub(crate) fn hedge(request: &Parts) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_hedges_total").increment(1);
+    tracing::debug!(host = request.uri.host(), "hedging");
+}
+
+pub(crate) fn resume(request: &Parts, offset: u64) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_resumes_total").increment(1);
+    tracing::info!(host = request.uri.host(), offset, "resuming a download");
+}
+
+/// A budget ran out with no retry layer beneath it to say so.
+pub(crate) fn budget_exceeded(elapsed: Duration) {
+    let reason = StopReason::Deadline.label();
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_stops_total", "reason" => reason).increment(1);
+    tracing::warn!(?elapsed, reason, "giving up");
+}
+
+pub(crate) fn body_timeout(kind: ErrorKind) {
+    tracing::warn!(cause = %kind, "response body timed out");
+}
+
+/// One of a fixed few, whatever the server sends.
+#[cfg(feature = "metrics")]
+fn label(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Status(status) => match status.as_u16() {
+            408 => "408",
+            429 => "429",
+            500 => "500",
+            502 => "502",
+            503 => "503",
+            504 => "504",
+            529 => "529",
+            _ => "other_status",
+        },
+        Cause::Grpc(_) => "grpc",
+        Cause::Error(ErrorKind::Connect) => "connect",
+        Cause::Error(ErrorKind::AttemptTimeout | ErrorKind::DeadlineExceeded) => "timeout",
+        Cause::Error(ErrorKind::IdleTimeout | ErrorKind::ResponseBody) => "response_body",
+        Cause::Error(_) => "transport",
+    }
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn shared_throttle(reachable: bool) {
+    match reachable {
+        true => tracing::info!("the throttle is shared again"),
+        false => {
+            tracing::warn!("Redis is slow or down; this process paces itself until it is back")
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use super::Backstop;
+use crate::layers::budget::{Budget, Covers};
+use crate::layers::policy::{RetryPolicy, Settings, setters};
+use crate::layers::retry::Retry;
+use std::time::Duration;
+use tower::Layer;
+
+/// A budget and a retry policy in one layer. The [`preset`](crate::preset) module has ready ones.
+///
+/// It behaves as a [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer) over a
+/// [`RetryLayer`](crate::RetryLayer), and has all of [`RetryPolicy`]'s setters.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Preset {
+    policy: RetryPolicy,
+}
+
+impl Preset {
+    /// A preset of your own.
+    pub fn new(budget: Duration, policy: RetryPolicy) -> Self {
+        Self { policy }.edit(|settings| settings.budget = Some(Budget::new(budget)))
+    }
+
+    /// Wraps `inner`, as [`Layer::layer`] does.
+    pub fn service<S>(self, inner: S) -> Backstop<S> {
+        Backstop { retry: Retry { inner, policy: self.policy } }
+    }
+
+    /// How long the whole call may take. `Duration::MAX` is no limit.
+    pub fn budget(self, budget: Duration) -> Self {
+        self.edit(|settings| settings.budget.get_or_insert(Budget::NONE).limit = budget)
+    }
+
+    /// Ends the budget at the response head, so that a stream may outlive it.
+    pub fn until_head(self) -> Self {
+        self.covering(Covers::Head)
+    }
+
+    pub(super) fn covering(self, covers: Covers) -> Self {
+        self.edit(|settings| settings.budget.get_or_insert(Budget::NONE).covers = covers)
+    }
+
+    /// A reply that is not streamed sends nothing until it is finished, so it gets far longer.
+    pub(super) fn model_timeouts(self) -> Self {
+        self.attempt_timeout(Duration::from_secs(600)).idle_timeout(Duration::from_secs(600)).edit(
+            |settings| {
+                settings.stream_attempt_timeout = Some(Duration::from_secs(120));
+                settings.stream_idle_timeout = Some(Duration::from_secs(300));
+            },
+        )
+    }
+
+    setters!();
+
+    fn edit(self, change: impl FnOnce(&mut Settings)) -> Self {
+        Self { policy: self.policy.edit(change) }
+    }
+}
+
+impl<S> Layer<S> for Preset {
+    type Service = Backstop<S>;
+
+    fn layer(&self, inner: S) -> Backstop<S> {
+        self.clone().service(inner)
+    }
+}

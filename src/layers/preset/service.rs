@@ -1,0 +1,47 @@
+use crate::core::error::Error;
+use crate::layers::retry::{ResponseFuture, Retry};
+use crate::protocol::body::{ReplayBody, ResponseBody};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use std::task::{Context, Poll};
+use tower::{BoxError, Service};
+
+/// The service of a [`Preset`](crate::Preset). It is ready at once, and waits for the inner service
+/// under its budget.
+#[derive(Clone, Debug)]
+pub struct Backstop<S> {
+    pub(super) retry: Retry<S>,
+}
+
+impl<S: Clone> Backstop<S> {
+    /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
+    #[inline]
+    pub fn request<B, R>(&self, request: Request<B>) -> ResponseFuture<S, S::Future, R>
+    where
+        S: Service<Request<ReplayBody>, Response = Response<R>>,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.retry.request(request)
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for Backstop<S>
+where
+    S: Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>> + Clone,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    R: Body<Error: Into<BoxError>>,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = Error;
+    type Future = ResponseFuture<S, S::Future, R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.request(request)
+    }
+}

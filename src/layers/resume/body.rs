@@ -1,0 +1,151 @@
+use super::download::Download;
+use super::reopen::{Progress, Reopen, Reopening};
+use crate::core::attempts::Attempts;
+use crate::core::error::{Error, ErrorKind};
+use bytes::Buf;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+use tower::BoxError;
+
+pin_project! {
+    /// The response body of [`Resume`](crate::Resume): the bytes of one version of the resource, in
+    /// order, or an error.
+    pub struct ResumeBody<B> {
+        // `None` while reopening, and after the end.
+        #[pin]
+        part: Option<B>,
+        // `None` for a response that cannot be resumed.
+        resumer: Option<Box<Resumer<B>>>,
+    }
+}
+
+struct Resumer<B> {
+    progress: Progress,
+    attempts: Attempts,
+    /// Never locked: the mutex only makes the body `Sync`.
+    work: Mutex<(Reopen<B>, Option<Reopening<B>>)>,
+}
+
+impl<B> ResumeBody<B> {
+    pub(super) fn new(part: B, resume: Option<(Download, Reopen<B>)>, attempts: Attempts) -> Self {
+        let resumer = resume.map(|(download, reopen)| {
+            let progress = Progress { download, fruitless: 0 };
+            Box::new(Resumer { progress, attempts, work: Mutex::new((reopen, None)) })
+        });
+        Self { part: Some(part), resumer }
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Body for ResumeBody<B> {
+    type Data = B::Data;
+    type Error = Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, Error>>> {
+        let mut this = self.project();
+        let poll_part = |part: Pin<&mut Option<B>>, cx: &mut Context<'_>| match part.as_pin_mut() {
+            Some(part) => part.poll_frame(cx).map_err(|error| Error::of_body(error.into())),
+            None => Poll::Ready(None),
+        };
+        let Some(resumer) = this.resumer else { return poll_part(this.part, cx) };
+        let Resumer { progress, attempts, work } = &mut **resumer;
+        let (reopen, reopening) = work.get_mut().unwrap_or_else(PoisonError::into_inner);
+
+        let error = loop {
+            if let Some(future) = reopening {
+                let (part, now_at) = match ready!(future.as_mut().poll(cx)) {
+                    Ok(reopened) => reopened,
+                    Err(error) => break Some(error),
+                };
+                (*progress, *reopening) = (now_at, None);
+                if progress.download.remaining() == Some(0) {
+                    break None;
+                }
+                this.part.set(Some(part));
+            }
+            let cut =
+                match (ready!(poll_part(this.part.as_mut(), cx)), progress.download.remaining()) {
+                    (Some(Ok(mut frame)), remaining) => {
+                        match frame.data_mut().map(|data| skip(data, &mut progress.download.skip)) {
+                            Some(0) => {
+                                // Yields, in case nothing but such frames is ready.
+                                cx.waker().wake_by_ref();
+                                return Poll::Pending;
+                            }
+                            Some(len) if !progress.download.advance(len) => {
+                                break Some(
+                                    Error::new(ErrorKind::ResponseBody)
+                                        .detail("longer than it was said to be"),
+                                );
+                            }
+                            // The trailers of a part that is not the last.
+                            None if remaining > Some(0) || progress.download.skip > 0 => continue,
+                            len => {
+                                if len > Some(0) {
+                                    progress.fruitless = 0;
+                                }
+                                return Poll::Ready(Some(Ok(frame)));
+                            }
+                        }
+                    }
+                    (_, Some(0)) => break None,
+                    (None, None) if progress.download.skip == 0 => break None,
+                    (Some(Err(error)), _) if error.kind() == ErrorKind::DeadlineExceeded => {
+                        break Some(error);
+                    }
+                    (Some(Err(error)), _) => error,
+                    (None, _) => Error::new(ErrorKind::ResponseBody).detail("ended early"),
+                };
+            this.part.set(None);
+            *reopening = Some(reopen(progress.clone(), cut));
+        };
+        let error = error.map(|error| Err(error.with_attempts(*attempts)));
+        this.part.set(None);
+        *this.resumer = None;
+        Poll::Ready(error)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.resumer {
+            Some(resumer) if resumer.progress.download.remaining() > Some(0) => false,
+            Some(_) => self.part.as_ref().is_some_and(Body::is_end_stream),
+            None => self.part.as_ref().is_none_or(Body::is_end_stream),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.resumer {
+            Some(resumer) => {
+                resumer.progress.download.remaining().map(SizeHint::with_exact).unwrap_or_default()
+            }
+            None => self.part.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
+        }
+    }
+}
+
+/// Drops up to `count` bytes from the front of `data`, and gives the length of the rest.
+fn skip(data: &mut impl Buf, count: &mut u64) -> usize {
+    let skipped = (*count).min(data.remaining() as u64);
+    data.advance(skipped as usize);
+    *count -= skipped;
+    data.remaining()
+}
+
+impl<B> Default for ResumeBody<B> {
+    /// An empty body.
+    fn default() -> Self {
+        Self { part: None, resumer: None }
+    }
+}
+
+impl<B> fmt::Debug for ResumeBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResumeBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,38 @@
+use super::Retry;
+use crate::layers::policy::RetryPolicy;
+use tower::Layer;
+
+/// Tries a request again after a transient failure, if that is safe.
+///
+/// `tower::retry` leaves the rules to you and needs a request that can be cloned. This layer knows
+/// HTTP: it replays any body, obeys `Retry-After`, and never repeats a write that may have run
+/// unless that is [declared safe](crate::Repeat).
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tower::ServiceBuilder;
+/// # use tower_backstop::{RetryLayer, RetryPolicy, TimeoutBudgetLayer};
+/// let policy = RetryPolicy::default().max_attempts(5).attempt_timeout(Duration::from_secs(10));
+/// let layers = ServiceBuilder::new()
+///     .layer(TimeoutBudgetLayer::new(Duration::from_secs(30)))
+///     .layer(RetryLayer::new(policy));
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct RetryLayer {
+    policy: RetryPolicy,
+}
+
+impl RetryLayer {
+    /// Retries as `policy` says.
+    pub fn new(policy: RetryPolicy) -> Self {
+        Self { policy }
+    }
+}
+
+impl<S> Layer<S> for RetryLayer {
+    type Service = Retry<S>;
+
+    fn layer(&self, inner: S) -> Retry<S> {
+        Retry { inner, policy: self.policy.clone() }
+    }
+}

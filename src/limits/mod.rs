@@ -1,0 +1,6 @@
+//! State that many calls share, which decides whether and when an attempt may go out. It is given
+//! keys and outcomes, and knows nothing of HTTP.
+
+pub(crate) mod quota;
+pub(crate) mod table;
+pub(crate) mod throttle;

@@ -1,0 +1,152 @@
+//! A response body whose start has been read before the caller sees it.
+//!
+//! Whatever was read, be it data, trailers or an error, is given back in its order.
+
+use crate::core::error::{Error, ErrorKind};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use tower::BoxError;
+
+pin_project! {
+    pub(crate) struct Held<B> {
+        // Most bodies are one frame, which is kept as it is. More are copied into `joined`, so that
+        // small frames cannot pin the transport's large read buffers.
+        first: Bytes,
+        joined: BytesMut,
+        // An empty frame counts as one, so that an endless run of them reaches the limit too.
+        read: usize,
+        // Whether what has been read is a whole message, even if the body stays open.
+        settled: bool,
+        trailers: Option<HeaderMap>,
+        error: Option<BoxError>,
+        #[pin]
+        rest: Option<B>,
+    }
+}
+
+impl<B> Held<B> {
+    pub(super) fn new(rest: Option<B>) -> Self {
+        let (first, joined) = Default::default();
+        Self { first, joined, read: 0, settled: false, trailers: None, error: None, rest }
+    }
+
+    /// Grows with every frame.
+    pub(crate) fn progress(&self) -> usize {
+        self.read
+    }
+
+    /// The body, if all of it has arrived.
+    pub(super) fn complete(&self) -> Option<&[u8]> {
+        (self.settled || (self.rest.is_none() && self.error.is_none())).then(|| self.data())
+    }
+
+    pub(crate) fn settle(self: Pin<&mut Self>) {
+        *self.project().settled = true;
+    }
+
+    pub(crate) fn data(&self) -> &[u8] {
+        if self.joined.is_empty() { &self.first } else { &self.joined }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub(crate) fn take_error(self: Pin<&mut Self>) -> Option<BoxError> {
+        self.project().error.take()
+    }
+
+    /// The next frame that has already been read.
+    pub(super) fn take_frame(self: Pin<&mut Self>) -> Option<Frame<Bytes>> {
+        let this = self.project();
+        if !this.first.is_empty() {
+            Some(Frame::data(mem::take(this.first)))
+        } else if !this.joined.is_empty() {
+            Some(Frame::data(mem::take(this.joined).freeze()))
+        } else {
+            this.trailers.take().map(Frame::trailers)
+        }
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Held<B> {
+    /// Reads until the body ends, fails, or is over `limit`.
+    pub(crate) fn poll_fill(self: Pin<&mut Self>, cx: &mut Context<'_>, limit: usize) -> Poll<()> {
+        let mut this = self.project();
+        while *this.read <= limit
+            && let Some(mut rest) = this.rest.as_mut().as_pin_mut()
+        {
+            match ready!(rest.as_mut().poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(mut data))) => {
+                    let len = data.remaining();
+                    if *this.read == 0 {
+                        *this.first = data.copy_to_bytes(len);
+                    } else {
+                        this.joined.put(mem::take(this.first));
+                        this.joined.put(data);
+                    }
+                    *this.read = this.read.saturating_add(len.max(1));
+                    if !rest.is_end_stream() {
+                        continue;
+                    }
+                }
+                Some(Ok(Err(trailers))) => *this.trailers = trailers.into_trailers().ok(),
+                Some(Err(error)) => *this.error = Some(error.into()),
+                None => {}
+            }
+            // Dropping it now is what frees the connection.
+            this.rest.set(None);
+        }
+        Poll::Ready(())
+    }
+
+    /// Like [`poll_fill`](Self::poll_fill), but cancels the rest of a body that is over `limit`,
+    /// which then ends in an error. Unread bytes would hold up an HTTP/2 connection's other streams.
+    pub(crate) fn drain(mut self: Pin<&mut Self>, cx: &mut Context<'_>, limit: usize) {
+        if self.as_mut().poll_fill(cx, limit).is_ready() && self.rest.is_some() {
+            let mut this = self.project();
+            this.rest.set(None);
+            let error =
+                Error::new(ErrorKind::ResponseBody).detail("too long to keep between attempts");
+            *this.error = Some(error.into());
+        }
+    }
+
+    /// What follows the frames of [`take_frame`](Self::take_frame).
+    pub(super) fn poll_rest(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
+        let this = self.project();
+        match this.rest.as_pin_mut() {
+            Some(rest) => rest.poll_frame(cx).map_err(Into::into),
+            None => Poll::Ready(this.error.take().map(Err)),
+        }
+    }
+
+    pub(super) fn is_end_stream(&self) -> bool {
+        self.data().is_empty()
+            && self.trailers.is_none()
+            && self.error.is_none()
+            && self.rest.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        let held = self.data().len() as u64;
+        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
+        let mut hint = SizeHint::new();
+        // An exact size would let a proxy pass a failed body on as whole, or drop the trailers.
+        if self.trailers.is_none() {
+            hint.set_lower(rest.lower().saturating_add(held));
+        }
+        if let (None, Some(upper)) = (&self.error, rest.upper()) {
+            hint.set_upper(upper.saturating_add(held));
+        }
+        hint
+    }
+}

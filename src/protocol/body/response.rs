@@ -1,0 +1,168 @@
+//! The response body that the caller receives.
+
+use super::held::Held;
+use super::wait::Wait;
+use crate::core::attempts::{Attempts, StopReason};
+use crate::core::error::{Error, ErrorKind};
+use crate::layers::observe;
+use bytes::{Buf, Bytes};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+use tower::BoxError;
+
+pin_project! {
+    /// A response body under the call's deadline and idle timeout.
+    ///
+    /// Whatever a layer has already read of it comes first, so nothing is lost. A body that is cut,
+    /// stalls or runs out of time ends in an [`Error`].
+    pub struct ResponseBody<B> {
+        // At most one of these two is set.
+        #[pin]
+        direct: Option<B>,
+        held: Option<Pin<Box<Held<B>>>>,
+        attempts: Attempts,
+        idle_timeout: Duration,
+        // Boxed so that the body is small and `Unpin`, and made only if a read has to wait.
+        wait: Option<Pin<Box<Wait>>>,
+    }
+}
+
+impl<B> ResponseBody<B> {
+    #[inline]
+    pub(crate) fn new(body: B) -> Self {
+        Self { direct: Some(body), ..Self::default() }
+    }
+
+    /// Starts the limits: the idle timeout, and the deadline that `attempts` carries.
+    #[inline]
+    pub(crate) fn limit(&mut self, attempts: Attempts, idle_timeout: Duration) {
+        self.attempts = attempts;
+        self.idle_timeout = idle_timeout;
+    }
+
+    /// The body, for reading ahead of the caller.
+    pub(crate) fn hold(&mut self) -> Pin<&mut Held<B>> {
+        self.held.get_or_insert_with(|| Box::pin(Held::new(self.direct.take()))).as_mut()
+    }
+
+    /// The body, if all of it has been read ahead.
+    #[inline]
+    pub(crate) fn complete(&self) -> Option<&[u8]> {
+        self.held.as_ref()?.complete()
+    }
+
+    /// Ends the body, and drops the inner one to free its connection.
+    fn fail(self: Pin<&mut Self>, error: Error) -> Error {
+        let mut this = self.project();
+        this.direct.set(None);
+        (*this.held, *this.wait) = (None, None);
+        error.with_attempts(*this.attempts)
+    }
+
+    fn time_out(self: Pin<&mut Self>, kind: ErrorKind) -> Error {
+        observe::body_timeout(kind);
+        self.fail(Error::new(kind))
+    }
+
+    /// Ready when a read has waited too long.
+    fn poll_limits(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ErrorKind> {
+        let this = self.project();
+        let (deadline, idle_timeout) = (this.attempts.body_deadline, *this.idle_timeout);
+        if deadline.is_none() && idle_timeout == Duration::MAX {
+            return Poll::Pending;
+        }
+        this.wait.get_or_insert_with(|| Box::pin(Wait::default())).as_mut().poll(
+            cx,
+            deadline,
+            idle_timeout,
+        )
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> ResponseBody<B> {
+    /// A body that is always ready has no timer, so its frames check the deadline. The frame
+    /// that completes the body is let through: it has arrived, and nothing more is awaited.
+    fn is_late(&self) -> bool {
+        self.attempts.body_deadline.is_some_and(|deadline| {
+            !self.is_end_stream()
+                && Instant::now() >= deadline
+                && self.size_hint().upper() != Some(0)
+        })
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = Error;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.as_mut().project();
+        let poll = match (this.direct.as_pin_mut(), this.held) {
+            (Some(body), _) => body.poll_frame(cx).map_err(Into::into),
+            (None, Some(held)) => match held.as_mut().take_frame() {
+                Some(frame) => return Poll::Ready(Some(Ok(frame))),
+                None => held.as_mut().poll_rest(cx),
+            },
+            (None, None) => Poll::Ready(None),
+        };
+        Poll::Ready(match poll {
+            Poll::Ready(Some(Ok(frame))) => {
+                let timed =
+                    self.as_mut().project().wait.as_mut().is_some_and(|wait| wait.as_mut().end());
+                Some(match !timed && frame.is_data() && self.is_late() {
+                    true => Err(self.time_out(ErrorKind::DeadlineExceeded)),
+                    false => Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
+                })
+            }
+            Poll::Ready(Some(Err(error))) => Some(Err(self.fail(Error::of_body(error)))),
+            Poll::Ready(None) => None,
+            Poll::Pending => {
+                let kind = ready!(self.as_mut().poll_limits(cx));
+                Some(Err(self.time_out(kind)))
+            }
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.held {
+            Some(held) => held.is_end_stream(),
+            None => self.direct.as_ref().is_none_or(Body::is_end_stream),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.held {
+            Some(held) => held.size_hint(),
+            None => self.direct.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
+        }
+    }
+}
+
+impl<B> Default for ResponseBody<B> {
+    /// An empty body.
+    #[inline]
+    fn default() -> Self {
+        Self {
+            direct: None,
+            held: None,
+            attempts: Attempts::single(true, Duration::ZERO, StopReason::Success),
+            idle_timeout: Duration::MAX,
+            wait: None,
+        }
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

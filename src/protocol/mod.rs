@@ -1,0 +1,13 @@
+//! What HTTP and gRPC say about failure and repetition, and their bodies. No provider is named here.
+
+pub(crate) mod body;
+pub(crate) mod classify;
+pub(crate) mod connection;
+#[cfg(feature = "reqwest")]
+pub(crate) mod credentials;
+pub(crate) mod grpc;
+pub(crate) mod hint;
+pub(crate) mod redirect;
+pub(crate) mod repeat;
+pub(crate) mod routes;
+pub(crate) mod transport;

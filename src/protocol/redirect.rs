@@ -1,0 +1,109 @@
+//! Keeps a call in one piece across the redirects that a layer above follows.
+//!
+//! Each hop reaches our layers as a new request, and tower-http drops its extensions when the
+//! origin changes. So a hop that ends in a redirect leaves a [`Hop`] in the enclosing [`scope`],
+//! which a budget opens, and the request that goes to that location takes it up.
+
+use crate::core::attempts::Attempts;
+use crate::core::schedule::Schedule;
+use http::header::LOCATION;
+use http::{Extensions, Method, Request, Response, StatusCode};
+use std::cell::RefCell;
+use tokio::time::Instant;
+
+/// Where a scope keeps its hop between polls.
+pub(crate) type Slot = Option<Box<Hop>>;
+
+thread_local! {
+    /// `None` outside any scope.
+    static SCOPE: RefCell<Option<Slot>> = const { RefCell::new(None) };
+}
+
+pub(crate) struct Hop {
+    method: Method,
+    location: String,
+    /// This crate's own extensions.
+    carried: Extensions,
+}
+
+/// A request extension: how the call stands after its earlier hops.
+#[derive(Clone)]
+pub(crate) struct Earlier {
+    pub(crate) attempts: Attempts,
+    pub(crate) schedule: Schedule,
+    pub(crate) started: Instant,
+    pub(crate) plain_body_deadline: Option<Instant>,
+}
+
+/// Runs `f`, one poll of a call, with `slot` as the place for its hop.
+#[inline]
+pub(crate) fn scope<T>(slot: &mut Slot, f: impl FnOnce() -> T) -> T {
+    /// Puts the outer scope back, also when `f` panics.
+    struct Restore<'a>(&'a mut Slot, Option<Slot>);
+
+    impl Drop for Restore<'_> {
+        #[inline]
+        fn drop(&mut self) {
+            *self.0 = SCOPE.replace(self.1.take()).flatten();
+        }
+    }
+
+    let outer = SCOPE.replace(Some(slot.take()));
+    let _restore = Restore(slot, outer);
+    f()
+}
+
+/// Leaves `hop` for the next request in the current scope.
+pub(crate) fn leave(hop: Slot) {
+    SCOPE.with_borrow_mut(|scope| scope.as_mut().filter(|_| hop.is_some()).map(|slot| *slot = hop));
+}
+
+/// Gives `request` what the call's previous hop left, if it is the next hop.
+#[inline]
+pub(crate) fn rejoin<B>(request: &mut Request<B>) {
+    let hop = SCOPE.with_borrow_mut(|scope| scope.as_mut()?.take_if(|hop| hop.leads_to(request)));
+    if let Some(hop) = hop {
+        request.extensions_mut().extend(hop.carried);
+    }
+}
+
+impl Hop {
+    /// The hop that follows `response`, if it is a redirect.
+    #[inline]
+    pub(crate) fn after<B>(
+        method: &Method,
+        response: &Response<B>,
+        carried: impl FnOnce() -> Extensions,
+    ) -> Slot {
+        let method = match response.status() {
+            status if !status.is_redirection() => return None,
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND if method == Method::POST => {
+                Method::GET
+            }
+            StatusCode::SEE_OTHER if method != Method::HEAD => Method::GET,
+            _ => method.clone(),
+        };
+        let location = String::from_utf8_lossy(response.headers().get(LOCATION)?.as_bytes());
+        let location = location.split(['?', '#']).next()?.to_ascii_lowercase();
+        Some(Box::new(Self { method, location, carried: carried() }))
+    }
+
+    /// The account of the call up to this hop.
+    pub(crate) fn attempts(&self) -> Option<Attempts> {
+        self.carried.get().map(|earlier: &Earlier| earlier.attempts)
+    }
+
+    /// Compares only what resolving the location against the previous URL leaves as it is.
+    fn leads_to<B>(&self, request: &Request<B>) -> bool {
+        let uri = request.uri();
+        let target =
+            format!("{}{}", uri.host().unwrap_or_default(), uri.path()).to_ascii_lowercase();
+        let mut words = self.location.split(['/', ':']).filter(|word| {
+            let plain =
+                word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+            plain && word.contains(char::is_alphabetic) && !matches!(*word, "http" | "https")
+        });
+        self.method == request.method()
+            && (self.location.contains("..") || words.all(|word| target.contains(word)))
+    }
+}

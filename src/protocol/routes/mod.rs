@@ -1,0 +1,105 @@
+//! Tables that say which routes are safe to repeat.
+
+mod pattern;
+
+use crate::protocol::repeat::Repeat;
+use crate::providers::inference;
+use http::Method;
+use pattern::Pattern;
+use std::sync::Arc;
+
+/// A built-in table: routes, grouped by what repeating them does.
+pub(crate) type Data = &'static [(Repeat, &'static [&'static str])];
+
+/// A table that says, route by route, what sending a request twice would do.
+///
+/// A route is a method and the end of a path, so a table works under any prefix. In a path, `*`
+/// stands for one segment, `*text` for a segment that ends in `text`, and `a|b` for either. Of the
+/// routes that match, the longest holds, then the one with the fewest `*`, then the last added.
+///
+/// ```
+/// # use tower_backstop::{Repeat, RetryPolicy, Routes};
+/// let routes = Routes::new()
+///     .with(Repeat::Read, ["POST /indexes/*/search|count"])
+///     .with(Repeat::Idempotent, ["POST /indexes/*/upsert"])
+///     .with(Repeat::Unsafe, ["PUT /indexes/*/rotate"]);
+/// let policy = RetryPolicy::default().routes(routes).routes(Routes::inference());
+/// ```
+///
+#[doc = include_str!("../../../docs/providers.md")]
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Routes {
+    routes: Arc<Vec<Route>>,
+}
+
+#[derive(Clone, Debug)]
+struct Route {
+    pattern: Pattern,
+    repeat: Repeat,
+    /// Whether a body that asks for effects makes it [`Repeat::Unsafe`].
+    depends_on_body: bool,
+}
+
+impl Routes {
+    /// An empty table.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The routes of OpenAI-compatible servers, Azure OpenAI, Anthropic, Gemini and Ollama.
+    /// Stateless inference is a read; what creates a file, a job or a stored object is unsafe.
+    /// So is inference whose body asks for something that has effects, such as MCP tools.
+    pub fn inference() -> Self {
+        let mut generation = Self::new().with(Repeat::Read, inference::GENERATION);
+        Arc::make_mut(&mut generation.routes)
+            .iter_mut()
+            .for_each(|route| route.depends_on_body = true);
+        inference::ROUTES
+            .iter()
+            .fold(generation, |table, &(repeat, routes)| table.with(repeat, routes))
+    }
+
+    /// Adds routes, each written as `"METHOD /path"`.
+    ///
+    /// # Panics
+    /// If a route is not of that form.
+    #[track_caller]
+    pub fn with(
+        mut self,
+        repeat: Repeat,
+        routes: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        for route in routes {
+            let route = route.as_ref();
+            let Some(pattern) = Pattern::parse(route) else {
+                panic!(
+                    "route {route:?} must be a method and a path, as in \"POST /items/*/search\""
+                );
+            };
+            Arc::make_mut(&mut self.routes).push(Route { pattern, repeat, depends_on_body: false });
+        }
+        self
+    }
+
+    /// What the table says of a request, if it has its route. The request's body is taken to ask
+    /// for nothing that has effects.
+    pub fn get(&self, method: &Method, path: &str) -> Option<Repeat> {
+        self.judge(method, path, || false)
+    }
+
+    pub(crate) fn judge(
+        &self,
+        method: &Method,
+        path: &str,
+        has_effects: impl Fn() -> bool,
+    ) -> Option<Repeat> {
+        let matching = self.routes.iter().filter(|route| route.pattern.matches(method, path));
+        let route = matching.max_by_key(|route| route.pattern.specificity())?;
+        Some(if route.depends_on_body && has_effects() { Repeat::Unsafe } else { route.repeat })
+    }
+
+    pub(crate) fn from_data(data: Data) -> Self {
+        data.iter().fold(Self::new(), |table, &(repeat, routes)| table.with(repeat, routes))
+    }
+}
