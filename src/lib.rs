@@ -46,7 +46,7 @@ pub use limits::throttle::Throttle;
 pub use protocol::body::{ReplayBody, ResponseBody};
 pub use protocol::repeat::Repeat;
 pub use protocol::routes::Routes;
-pub use providers::stores::VectorStore;
+pub use providers::VectorStore;
 
 /// A [`RetryLayer`] inside a [`TimeoutBudgetLayer`], over the client `S`.
 pub type Stack<S> = TimeoutBudget<Retry<S>>;

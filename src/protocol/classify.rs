@@ -2,10 +2,7 @@
 
 use super::hint;
 use crate::core::attempts::Cause;
-use crate::layers::policy::{Reply, Settings};
-use crate::providers::error_body;
-use http::StatusCode;
-use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use std::time::{Duration, SystemTime};
 
 /// How far a request got.
@@ -66,45 +63,79 @@ pub(crate) fn is_passing(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500..)
 }
 
-#[inline]
-pub(crate) fn response(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement {
-    if reply.status.as_u16() >= 400 || settings.statuses.contains(reply.status) {
-        failure(settings, request, reply)
-    } else if let Some(body) = reply.body
-        && settings.read_error_bodies
-        && error_body::is_milvus_refusal(request, body)
-    {
-        Judgement::failure(Cause::Status(reply.status), true, Reach::Refused)
-    } else {
-        Judgement::SUCCESS
+/// A response, without the type of its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Reply<'a> {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: &'a HeaderMap,
+    /// The body, if all of it has been read.
+    pub(crate) body: Option<&'a [u8]>,
+}
+
+impl Reply<'_> {
+    pub(crate) fn hint(&self) -> Option<Duration> {
+        hint::from_headers(self.headers, SystemTime::now())
     }
 }
 
-fn failure(settings: &Settings, request: &Parts, reply: Reply<'_>) -> Judgement {
-    let Reply { status, headers, body } = reply;
-    let says =
-        body.filter(|_| settings.read_error_bodies).map(error_body::read).unwrap_or_default();
-    let hint = hint::from_headers(headers, SystemTime::now()).max(says.hint);
-    let should_retry = headers.get("x-should-retry").filter(|_| status.as_u16() >= 400);
+/// What a response's body adds to its status.
+#[derive(Debug, Default)]
+pub(crate) struct Findings {
+    pub(crate) permanent: bool,
+    /// The server turned the request away before it began on it.
+    pub(crate) refused: bool,
+    /// The request may be partly applied, whatever the status suggests.
+    pub(crate) outcome_unknown: bool,
+    pub(crate) hint: Option<Duration>,
+}
+
+#[inline]
+pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -> Judgement {
+    let (status, is_error) = (reply.status.as_u16(), reply.status.as_u16() >= 400);
+    let listed = transient.contains(reply.status);
+    if !(is_error || listed || body.refused) {
+        return Judgement::SUCCESS;
+    }
+    let hint = reply.hint().max(body.hint);
+    let should_retry = reply.headers.get("x-should-retry").filter(|_| is_error);
     let should_retry = should_retry
         .and_then(|value| value.to_str().ok()?.trim().to_ascii_lowercase().parse::<bool>().ok());
-
-    let incurable = status == StatusCode::TOO_MANY_REQUESTS && says.quota_spent
-        || says.is_from_qdrant(request)
-            && matches!((status.as_u16(), hint), (429, None) | (507, _));
-    let refused = match status.as_u16() {
-        _ if says.outcome_unknown => false,
-        429 | 529 => true,
-        // With no hint it may be a proxy's, sent after it had forwarded the request.
-        503 => hint.is_some() || says.not_started,
-        _ => false,
-    };
+    // A 503 with no hint may be a proxy's, sent after it had forwarded the request.
+    let refused = body.refused || matches!((status, hint), (429 | 529, _) | (503, Some(_)));
+    let reach = if refused && !body.outcome_unknown { Reach::Refused } else { Reach::MayHaveRun };
+    let transient =
+        !body.permanent && should_retry.unwrap_or(listed || (body.refused && !is_error));
     Judgement {
-        cause: Some(Cause::Status(status)),
-        transient: !incurable && should_retry.unwrap_or(settings.statuses.contains(status)),
-        reach: if refused { Reach::Refused } else { Reach::MayHaveRun },
-        rate_limited: refused,
         hint,
-        starting_up: status == StatusCode::SERVICE_UNAVAILABLE,
+        starting_up: status == 503,
+        ..Judgement::failure(Cause::Status(reply.status), transient, reach)
+    }
+}
+
+/// A set of status codes, one bit each.
+#[derive(Clone, Copy)]
+pub(crate) struct Statuses([u64; 16]);
+
+impl Statuses {
+    #[track_caller]
+    pub(crate) fn new(codes: impl IntoIterator<Item = u16>) -> Self {
+        let mut bits = [0; 16];
+        for code in codes {
+            assert!((100..1000).contains(&code), "retry_statuses: {code} is not a status code");
+            bits[usize::from(code / 64)] |= 1 << (code % 64);
+        }
+        Self(bits)
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, status: StatusCode) -> bool {
+        let code = status.as_u16();
+        self.0[usize::from(code / 64)] & (1 << (code % 64)) != 0
+    }
+}
+
+impl Default for Statuses {
+    fn default() -> Self {
+        Self::new([408, 429].into_iter().chain(500..600))
     }
 }

@@ -5,11 +5,10 @@ mod overrides;
 mod setters;
 mod settings;
 
-pub(crate) use outcome::Reply;
 pub use outcome::{Outcome, Verdict};
 pub use overrides::Overrides;
 pub(crate) use setters::setters;
-pub(crate) use settings::{Settings, Statuses};
+pub(crate) use settings::Settings;
 
 use std::sync::Arc;
 

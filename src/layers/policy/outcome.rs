@@ -1,6 +1,7 @@
 //! What a user's predicate sees and answers.
 
 use crate::core::error::Error;
+use crate::protocol::classify::Reply;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use std::fmt;
@@ -25,14 +26,6 @@ pub struct Outcome<'a> {
     pub(crate) request: &'a Parts,
     pub(crate) result: Result<Reply<'a>, &'a Error>,
     pub(crate) verdict: Verdict,
-}
-
-/// A response, without the type of its body.
-#[derive(Clone, Copy)]
-pub(crate) struct Reply<'a> {
-    pub(crate) status: StatusCode,
-    pub(crate) headers: &'a HeaderMap,
-    pub(crate) body: Option<&'a [u8]>,
 }
 
 impl<'a> Outcome<'a> {

@@ -69,7 +69,7 @@ macro_rules! setters {
         /// If one is not from 100 to 999.
         #[track_caller]
         pub fn retry_statuses(self, statuses: impl IntoIterator<Item = u16>) -> Self {
-            let statuses = $crate::layers::policy::Statuses::new(statuses);
+            let statuses = $crate::protocol::classify::Statuses::new(statuses);
             self.edit(move |s| s.statuses = statuses)
         }
 

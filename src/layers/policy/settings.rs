@@ -6,8 +6,8 @@ use crate::limits::quota::Quota;
 use crate::limits::table::KeyFn;
 use crate::limits::throttle::Throttle;
 use crate::protocol::body::Replay;
+use crate::protocol::classify::Statuses;
 use crate::protocol::routes::Routes;
-use http::StatusCode;
 use http::request::Parts;
 use std::fmt;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl Default for Settings {
             max_attempts: 3,
             startup_wait: Duration::ZERO,
             backoff: Backoff::DEFAULT,
-            statuses: Statuses::new([408, 429].into_iter().chain(500..600)),
+            statuses: Statuses::default(),
             obey_hints: true,
             max_hint: Duration::from_secs(60),
             ignore_long_hints: false,
@@ -101,27 +101,5 @@ impl fmt::Debug for Settings {
             .field("budget", &self.budget)
             .field("assume_repeatable", &self.assume_repeatable)
             .finish_non_exhaustive()
-    }
-}
-
-/// A set of status codes, one bit each.
-#[derive(Clone, Copy)]
-pub(crate) struct Statuses([u64; 16]);
-
-impl Statuses {
-    #[track_caller]
-    pub(crate) fn new(codes: impl IntoIterator<Item = u16>) -> Self {
-        let mut bits = [0; 16];
-        for code in codes {
-            assert!((100..1000).contains(&code), "retry_statuses: {code} is not a status code");
-            bits[usize::from(code / 64)] |= 1 << (code % 64);
-        }
-        Self(bits)
-    }
-
-    #[inline]
-    pub(crate) fn contains(&self, status: StatusCode) -> bool {
-        let code = status.as_u16();
-        self.0[usize::from(code / 64)] & (1 << (code % 64)) != 0
     }
 }

@@ -10,7 +10,7 @@ use crate::layers::budget::Covers;
 use crate::layers::policy::RetryPolicy;
 use crate::limits::throttle::Throttle;
 use crate::protocol::routes::Routes;
-use crate::providers::stores::VectorStore;
+use crate::providers::VectorStore;
 use std::time::Duration;
 
 /// The longest reply that presets buffer.

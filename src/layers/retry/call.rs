@@ -191,8 +191,7 @@ impl Call {
                 || self.replay.bytes().is_some_and(|body| Prompt::may_stream(&body)))
                 && self.prompt().is_some_and(|prompt| prompt.stream)
         };
-        // Gemini streams this one as a JSON array, under JSON's content type.
-        uri.path().ends_with(":streamGenerateContent")
+        crate::providers::streams(uri.path())
             || uri.query().is_some_and(|query| query.split('&').any(in_query))
             || is_stream(headers.get(ACCEPT))
             || in_body()

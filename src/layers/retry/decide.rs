@@ -5,11 +5,11 @@ use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::error::Error;
 use crate::core::schedule::Setback;
 use crate::layers::observe;
-use crate::layers::policy::{Outcome, Reply, Verdict};
+use crate::layers::policy::{Outcome, Verdict};
 use crate::limits::table::key;
 use crate::limits::throttle::{Admission, Report};
 use crate::protocol::body::ResponseBody;
-use crate::protocol::classify::{self, Judgement, Reach, Redirected};
+use crate::protocol::classify::{self, Judgement, Reach, Redirected, Reply};
 use crate::protocol::connection::{self, OwnTransport};
 use crate::protocol::grpc;
 use crate::protocol::repeat::{self, Repeat};
@@ -88,7 +88,13 @@ impl Call {
         let reply = Reply { status, headers, body: response.body().complete() };
         let mut judgement = match self.grpc.then(|| grpc::failure_code(headers)).flatten() {
             Some(code) => grpc::judge(code, headers),
-            None => classify::response(&self.settings, &self.head, reply),
+            None => {
+                let findings = self
+                    .settings
+                    .read_error_bodies
+                    .then(|| crate::providers::errors::read(self.head.uri.path(), reply));
+                classify::response(reply, &self.settings.statuses, findings.unwrap_or_default())
+            }
         };
         if judgement.cause.is_some() {
             let (method, path) = (&self.head.method, self.head.uri.path());

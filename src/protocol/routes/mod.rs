@@ -3,13 +3,9 @@
 mod pattern;
 
 use crate::protocol::repeat::Repeat;
-use crate::providers::inference;
 use http::Method;
 use pattern::Pattern;
 use std::sync::Arc;
-
-/// A built-in table: routes, grouped by what repeating them does.
-pub(crate) type Data = &'static [(Repeat, &'static [&'static str])];
 
 /// A table that says, route by route, what sending a request twice would do.
 ///
@@ -45,19 +41,6 @@ impl Routes {
     /// An empty table.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// The routes of OpenAI-compatible servers, Azure OpenAI, Anthropic, Gemini and Ollama.
-    /// Stateless inference is a read; what creates a file, a job or a stored object is unsafe.
-    /// So is inference whose body asks for something that has effects, such as MCP tools.
-    pub fn inference() -> Self {
-        let mut generation = Self::new().with(Repeat::Read, inference::GENERATION);
-        Arc::make_mut(&mut generation.routes)
-            .iter_mut()
-            .for_each(|route| route.depends_on_body = true);
-        inference::ROUTES
-            .iter()
-            .fold(generation, |table, &(repeat, routes)| table.with(repeat, routes))
     }
 
     /// Adds routes, each written as `"METHOD /path"`.
@@ -99,7 +82,12 @@ impl Routes {
         Some(if route.depends_on_body && has_effects() { Repeat::Unsafe } else { route.repeat })
     }
 
-    pub(crate) fn from_data(data: Data) -> Self {
-        data.iter().fold(Self::new(), |table, &(repeat, routes)| table.with(repeat, routes))
+    /// Adds routes that are reads, unless the request's body asks for something that has effects.
+    pub(crate) fn with_generation(self, routes: &[&str]) -> Self {
+        let (known, mut table) = (self.routes.len(), self.with(Repeat::Read, routes));
+        Arc::make_mut(&mut table.routes)[known..]
+            .iter_mut()
+            .for_each(|route| route.depends_on_body = true);
+        table
     }
 }

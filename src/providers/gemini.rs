@@ -1,0 +1,37 @@
+//! Gemini, and Google Cloud's error format.
+
+use super::{ErrorReply, Provider};
+use crate::protocol::classify::Findings;
+use crate::protocol::hint;
+use crate::protocol::repeat::Repeat::{Read, Unsafe};
+
+pub(super) const PROVIDER: Provider = Provider {
+    generation: &["POST /models/*:generateContent|*:streamGenerateContent"],
+    routes: &[
+        (Read, &["POST /models/*:countTokens|*:embedContent|*:batchEmbedContents"]),
+        (
+            Unsafe,
+            &[
+                "POST /cachedContents|tunedModels",
+                "POST /models/*:batchGenerateContent|*:asyncBatchEmbedContent|*:predictLongRunning",
+            ],
+        ),
+    ],
+    // It streams a JSON array, under JSON's content type.
+    streams: &[":streamGenerateContent"],
+    inspect,
+    ..Provider::NONE
+};
+
+fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
+    for object in reply.objects() {
+        let text = |name| object.get(name).and_then(|value| value.as_str()).unwrap_or_default();
+        let periods = ["PerDay", "Daily", "PerMonth", "Monthly"];
+        findings.permanent |=
+            reply.status == 429 && periods.iter().any(|period| text("quotaId").contains(period));
+        if text("@type") == "type.googleapis.com/google.rpc.RetryInfo" {
+            let delay = hint::with_units(text("retryDelay"));
+            findings.hint = findings.hint.max(delay.filter(|delay| !delay.is_zero()));
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! OpenAI, Azure OpenAI, and the servers that follow their API.
+
+use super::{Code, Provider};
+use crate::protocol::repeat::Repeat::{Read, Unsafe};
+
+pub(super) const PROVIDER: Provider = Provider {
+    generation: &["POST /chat/completions", "POST /responses"],
+    routes: &[
+        (
+            Read,
+            &[
+                "POST /completions|embeddings|moderations|rerank|tokenize|detokenize",
+                "POST /audio/speech|transcriptions|translations",
+                "POST /images/generations|edits|variations",
+                "POST /responses/input_tokens",
+            ],
+        ),
+        (
+            Unsafe,
+            &[
+                "POST /files|batches|uploads|videos|vector_stores|file_batches",
+                "POST /uploads/*/parts|complete",
+                "POST /fine_tuning/jobs",
+                "POST /assistants|threads|runs|conversations",
+                "POST /threads/*/messages",
+                "POST /conversations/*/items",
+            ],
+        ),
+    ],
+    codes: &[
+        ("insufficient_quota", Code::QuotaSpent),
+        ("billing_not_active", Code::QuotaSpent),
+        ("credit_balance_exhausted", Code::QuotaSpent),
+        ("*_spend_limit_exceeded", Code::QuotaSpent),
+    ],
+    ..Provider::NONE
+};
