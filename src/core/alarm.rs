@@ -1,14 +1,16 @@
-//! One timer for a whole stack of layers.
+//! One timer for a whole stack of layers, and the one place where a deadline is enforced.
 //!
-//! Arming a tokio timer takes a lock that every thread of the runtime shares, and is the dearest
-//! part of a successful call. So while a budget polls its inner future it acts as *host*: an
-//! [`Alarm`] polled with the same waker leaves its time with the host, which arms one timer for the
+//! Arming a tokio timer takes a lock that every thread of the runtime shares, and is the largest
+//! cost of a successful call. So an [`Alarm`] acts as *host* while it polls a future: an alarm that
+//! is polled inside with the same waker leaves its time with the host, which arms one timer for the
 //! earliest. The host's own deadline never depends on a guest, and a guest that is polled anywhere
 //! else (another task, a `FuturesUnordered`) has another waker and arms its own.
 
+use super::time::earlier;
 use pin_project_lite::pin_project;
 use std::cell::Cell;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, RawWakerVTable, ready};
 use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -22,7 +24,7 @@ struct Host {
     waker: WakerId,
     /// A time that is known to have passed. It spares the guests a read of the clock.
     passed: Option<Instant>,
-    wake_at: Instant,
+    wake_at: Option<Instant>,
 }
 
 /// Compared, never dereferenced.
@@ -55,29 +57,39 @@ pin_project! {
     }
 }
 
+/// Ready once `at` has passed. Only for code that [`Alarm::poll_within`] calls, with its context.
+#[inline]
+pub(crate) fn poll_until(at: Instant) -> Poll<()> {
+    let host = HOST.get().expect("inside `poll_within`");
+    if host.passed >= Some(at) {
+        return Poll::Ready(());
+    }
+    HOST.set(Some(Host { wake_at: earlier(host.wake_at, Some(at)), ..host }));
+    Poll::Pending
+}
+
+/// Runs `future`, or gives `None` once `deadline` has passed.
+pub(crate) async fn within<F: Future>(deadline: Option<Instant>, future: F) -> Option<F::Output> {
+    let (mut alarm, mut future) = (pin!(Alarm::default()), pin!(future));
+    poll_fn(|cx| alarm.as_mut().poll_within(cx, deadline, |cx| future.as_mut().poll(cx))).await
+}
+
 impl Alarm {
     /// Ready once `at` has passed.
     #[inline]
     pub(crate) fn poll_until(self: Pin<&mut Self>, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
         match HOST.get() {
-            Some(host) if host.waker == waker_id(cx) => {
-                if host.passed >= Some(at) {
-                    return Poll::Ready(());
-                }
-                let wake_at = host.wake_at.min(at);
-                HOST.set(Some(Host { wake_at, ..host }));
-                Poll::Pending
-            }
+            Some(host) if host.waker == waker_id(cx) => poll_until(at),
             _ => self.poll_own_timer(cx, at),
         }
     }
 
     fn poll_own_timer(self: Pin<&mut Self>, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
-        let mut slot = self.project().sleep;
-        if slot.is_none() {
-            slot.set(Some(sleep_until(at)));
+        let mut timer = self.project().sleep;
+        if timer.is_none() {
+            timer.set(Some(sleep_until(at)));
         }
-        let mut sleep = slot.as_pin_mut().expect("set above");
+        let mut sleep = timer.as_pin_mut().expect("set above");
         if sleep.deadline() != at {
             sleep.as_mut().reset(at);
         }
@@ -94,10 +106,10 @@ impl Alarm {
     ///
     /// `inner` is always polled once more after that, so its own account of the timeout wins.
     #[inline]
-    pub(crate) fn poll_host<T>(
+    pub(crate) fn poll_within<T>(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        deadline: Instant,
+        deadline: Option<Instant>,
         mut inner: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Option<T>> {
         loop {
@@ -110,12 +122,13 @@ impl Alarm {
             if let Poll::Ready(output) = inner(cx) {
                 return Poll::Ready(Some(output));
             }
-            let wake_at = HOST.get().map_or(deadline, |host| host.wake_at);
+            let wake_at = HOST.get().and_then(|host| host.wake_at);
             drop(outer);
 
-            if passed >= Some(deadline) {
+            if deadline.is_some() && passed >= deadline {
                 return Poll::Ready(None);
             }
+            let Some(wake_at) = wake_at else { return Poll::Pending };
             ready!(self.as_mut().poll_until(cx, wake_at));
             *self.as_mut().project().passed = Some(wake_at.max(Instant::now()));
         }

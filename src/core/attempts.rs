@@ -16,7 +16,7 @@ pub struct Attempts {
     pub(crate) may_have_run: bool,
     pub(crate) stop: StopReason,
     /// Whether a retry layer wrote this. One further out then leaves the outcome alone.
-    pub(crate) settled: bool,
+    pub(crate) from_retry_layer: bool,
     /// The deadline of the response body, which a resumed download keeps.
     pub(crate) body_deadline: Option<Instant>,
 }
@@ -29,7 +29,7 @@ impl Attempts {
             elapsed,
             may_have_run: sent,
             stop,
-            settled: false,
+            from_retry_layer: false,
             body_deadline: None,
         }
     }

@@ -1,4 +1,4 @@
-//! The length of each pause.
+//! The delay before each retry.
 
 use crate::core::time::{FOREVER, seconds};
 use std::time::Duration;
@@ -19,16 +19,16 @@ impl Backoff {
         jitter: 0.25,
     };
 
-    /// The pause that follows `earlier` others. `chance` is uniform in `0.0..1.0`.
-    pub(crate) fn pause(&self, earlier: u32, chance: f64) -> Duration {
+    /// The delay that follows `earlier` others. `random` is uniform in `0.0..1.0`.
+    pub(crate) fn delay(&self, earlier: u32, random: f64) -> Duration {
         let grown = seconds(self.initial.as_secs_f64() * self.factor.powf(earlier.into()));
         // Jitter comes after the cap, so that callers who have reached it stay apart.
-        grown.min(self.max).min(FOREVER).mul_f64(1.0 - self.jitter * chance)
+        grown.min(self.max).min(FOREVER).mul_f64(1.0 - self.jitter * random)
     }
 
     /// What is added to a server's hint, so that those who got the same one return apart.
-    pub(crate) fn spread(&self, hint: Duration, chance: f64) -> Duration {
-        hint.mul_f64(self.jitter.min(0.25)).min(Duration::from_secs(1)).mul_f64(chance)
+    pub(crate) fn spread(&self, hint: Duration, random: f64) -> Duration {
+        hint.mul_f64(self.jitter.min(0.25)).min(Duration::from_secs(1)).mul_f64(random)
     }
 }
 
@@ -40,16 +40,16 @@ mod tests {
 
     #[test]
     fn doubles_up_to_the_cap_and_stays_there() {
-        let pauses =
-            [0, 1, 2, 3, 4, 5, 10_000, u32::MAX].map(|n| DEFAULT.pause(n, 0.0).as_millis());
-        assert_eq!(pauses, [500, 1000, 2000, 4000, 8000, 8000, 8000, 8000]);
+        let delays =
+            [0, 1, 2, 3, 4, 5, 10_000, u32::MAX].map(|n| DEFAULT.delay(n, 0.0).as_millis());
+        assert_eq!(delays, [500, 1000, 2000, 4000, 8000, 8000, 8000, 8000]);
     }
 
     #[test]
     fn jitter_takes_off_its_share_also_at_the_cap() {
-        assert_eq!(DEFAULT.pause(0, 1.0).as_millis(), 375);
-        assert_eq!(DEFAULT.pause(99, 1.0).as_millis(), 6000);
-        assert_eq!(Backoff { jitter: 1.0, ..DEFAULT }.pause(0, 1.0), Duration::ZERO);
+        assert_eq!(DEFAULT.delay(0, 1.0).as_millis(), 375);
+        assert_eq!(DEFAULT.delay(99, 1.0).as_millis(), 6000);
+        assert_eq!(Backoff { jitter: 1.0, ..DEFAULT }.delay(0, 1.0), Duration::ZERO);
     }
 
     #[test]
@@ -60,8 +60,8 @@ mod tests {
             max: Duration::MAX,
             ..DEFAULT
         };
-        assert_eq!(huge.pause(u32::MAX, 0.0), FOREVER);
-        assert_eq!(Backoff { initial: Duration::ZERO, ..huge }.pause(9, 0.0), Duration::ZERO);
+        assert_eq!(huge.delay(u32::MAX, 0.0), FOREVER);
+        assert_eq!(Backoff { initial: Duration::ZERO, ..huge }.delay(9, 0.0), Duration::ZERO);
     }
 
     #[test]

@@ -1,5 +1,4 @@
 use crate::core::time::{FOREVER, earlier};
-use http::Extensions;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -20,13 +19,15 @@ pub struct Deadline {
     pub(crate) head: Instant,
     /// Never before `head`. `None` if the deadline ends at the response head.
     pub(crate) body: Option<Instant>,
+    /// As `body`, for a response that is not a stream. Never after `body`.
+    pub(crate) plain_body: Option<Instant>,
 }
 
 impl Deadline {
     /// The deadline at `instant`.
     pub fn at(instant: Instant) -> Self {
         let head = instant.min(Instant::now() + FOREVER);
-        Self { head, body: Some(head) }
+        Self { head, body: Some(head), plain_body: Some(head) }
     }
 
     /// The deadline `duration` from now.
@@ -54,7 +55,8 @@ impl Deadline {
     #[must_use]
     pub fn reserve(self, time: Duration) -> Self {
         let time = time.min(self.remaining());
-        Self { head: self.head - time, body: self.body.map(|body| body - time) }
+        let [body, plain_body] = [self.body, self.plain_body].map(|at| at.map(|at| at - time));
+        Self { head: self.head - time, body, plain_body }
     }
 
     /// Runs `future` so that every call it makes through these layers inherits this deadline.
@@ -74,6 +76,12 @@ impl Deadline {
         DeadlineScope { deadline: self, future }
     }
 
+    /// When the response body must be over.
+    #[inline]
+    pub(crate) fn of_body(&self, is_stream: impl FnOnce() -> bool) -> Option<Instant> {
+        if self.body == self.plain_body || is_stream() { self.body } else { self.plain_body }
+    }
+
     /// Runs `f` inside this deadline's scope.
     pub(crate) fn enter<T>(self, f: impl FnOnce() -> T) -> T {
         CURRENT.sync_scope(self.tighten(Self::current()), f)
@@ -84,27 +92,13 @@ impl Deadline {
         other.map_or(self, |other| Self {
             head: self.head.min(other.head),
             body: earlier(self.body, other.body),
+            plain_body: earlier(self.plain_body, other.plain_body),
         })
     }
 
     #[inline]
     pub(crate) fn earliest(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         a.map(|a| a.tighten(b)).or(b)
-    }
-
-    /// The deadline that a request inherits, from its extensions and from the current scope.
-    #[inline]
-    pub(crate) fn inherited(extensions: &Extensions) -> Option<Self> {
-        Self::earliest(extensions.get().copied(), Self::current())
-    }
-
-    /// Writes this into `extensions`, with no allocation where one is there already.
-    #[inline]
-    pub(crate) fn stamp(self, extensions: &mut Extensions) {
-        match extensions.get_mut::<Self>() {
-            Some(present) => *present = self.tighten(Some(*present)),
-            None => drop(extensions.insert(self)),
-        }
     }
 }
 

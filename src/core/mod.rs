@@ -5,6 +5,7 @@ pub(crate) mod attempts;
 pub(crate) mod backoff;
 pub(crate) mod deadline;
 pub(crate) mod error;
+pub(crate) mod failure;
 pub(crate) mod schedule;
 pub(crate) mod sync;
 pub(crate) mod time;

@@ -1,60 +1,75 @@
-//! When the next attempt is, if there is one.
+//! The retry decision: try again after this long, or stop for this reason.
 
-use crate::core::attempts::StopReason;
-use crate::core::time::FOREVER;
-use crate::layers::policy::Settings;
+use super::attempts::StopReason;
+use super::backoff::Backoff;
+use super::failure::Failure;
+use super::time::FOREVER;
 use std::time::Duration;
 
-/// However the policy is set, a retry loop yields to the runtime and lets time pass.
-const MIN_PAUSE: Duration = Duration::from_millis(1);
+/// However the rules are set, a retry loop yields to the runtime and lets time pass.
+const MIN_DELAY: Duration = Duration::from_millis(1);
 
-/// A call's place among its slots. A slot is an attempt, or a retry that the quota skipped.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Schedule {
-    used: u32,
-    pauses: u32,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) max_attempts: u32,
+    pub(crate) startup_wait: Duration,
+    pub(crate) backoff: Backoff,
+    pub(crate) max_hint: Duration,
+    pub(crate) ignore_long_hints: bool,
 }
 
-/// Where a call stands when a slot has come to nothing.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Setback {
-    pub(crate) hint: Option<Duration>,
-    pub(crate) starting_up: bool,
-    pub(crate) elapsed: Duration,
-    pub(crate) time_left: Option<Duration>,
+impl Rules {
+    pub(crate) const DEFAULT: Self = Self {
+        max_attempts: 3,
+        startup_wait: Duration::ZERO,
+        backoff: Backoff::DEFAULT,
+        max_hint: Duration::from_secs(60),
+        ignore_long_hints: false,
+    };
+}
+
+/// How much of its rules a call has used up.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Schedule {
+    /// Failed attempts, and retries that the quota skipped.
+    used: u32,
+    delays: u32,
 }
 
 impl Schedule {
-    /// Whether the attempt that begins now is the last, however it ends.
-    pub(crate) fn is_last(&self, settings: &Settings, elapsed: Duration) -> bool {
-        self.used >= settings.max_attempts - 1 && elapsed >= settings.startup_wait
+    /// Whether an attempt that begins `elapsed` into the call is the last, however it ends.
+    pub(crate) fn is_last(&self, rules: &Rules, elapsed: Duration) -> bool {
+        self.used >= rules.max_attempts - 1 && elapsed >= rules.startup_wait
     }
 
-    /// The pause before the next slot. `chance` is uniform in `0.0..1.0`.
+    /// The delay between `failure` and the next attempt. `random` is uniform in `0.0..1.0`.
     pub(crate) fn next(
         &mut self,
-        settings: &Settings,
-        setback: Setback,
-        chance: f64,
+        rules: &Rules,
+        failure: &Failure,
+        elapsed: Duration,
+        time_left: Duration,
+        random: f64,
     ) -> Result<Duration, StopReason> {
-        let free = setback.starting_up && setback.elapsed < settings.startup_wait;
+        if !failure.transient {
+            return Err(StopReason::NotTransient);
+        }
+        let free = failure.starting_up && elapsed < rules.startup_wait;
         self.used = self.used.saturating_add((!free).into());
-        if self.used >= settings.max_attempts {
+        if self.used >= rules.max_attempts {
             return Err(StopReason::AttemptsUsedUp);
         }
-
-        let time_left = setback.time_left.unwrap_or(Duration::MAX);
-        let pause = match setback.hint {
-            Some(hint) if hint <= settings.max_hint && hint < FOREVER => {
+        let delay = match failure.hint {
+            Some(hint) if hint <= rules.max_hint && hint < FOREVER => {
                 // The jitter leaves at least half of the remaining time for the attempt.
                 let room = time_left.saturating_sub(hint) / 2;
-                hint + settings.backoff.spread(hint, chance).min(room)
+                hint + rules.backoff.spread(hint, random).min(room)
             }
-            Some(_) if !settings.ignore_long_hints => return Err(StopReason::HintTooLong),
-            _ => settings.backoff.pause(self.pauses, chance),
+            Some(_) if !rules.ignore_long_hints => return Err(StopReason::HintTooLong),
+            _ => rules.backoff.delay(self.delays, random),
         };
-        self.pauses = self.pauses.saturating_add(1);
-        Some(pause.max(MIN_PAUSE)).filter(|&pause| pause < time_left).ok_or(StopReason::Deadline)
+        self.delays = self.delays.saturating_add(1);
+        Some(delay.max(MIN_DELAY)).filter(|&delay| delay < time_left).ok_or(StopReason::Deadline)
     }
 }
 
@@ -62,26 +77,27 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    fn pause(hint: u64, time_left: u64) -> Result<u128, StopReason> {
-        let setback = Setback {
-            hint: Some(Duration::from_millis(hint)),
-            starting_up: false,
-            elapsed: Duration::ZERO,
-            time_left: Some(Duration::from_millis(time_left)),
-        };
-        Schedule::default().next(&Settings::default(), setback, 1.0).map(|pause| pause.as_millis())
+    use crate::core::{attempts::Cause, failure::Reach};
+
+    fn delay(hint: u64, time_left: u64) -> Result<u128, StopReason> {
+        let [hint, time_left] = [hint, time_left].map(Duration::from_millis);
+        let failure =
+            Failure { hint: Some(hint), ..Failure::new(Cause::Grpc(8), true, Reach::Refused) };
+        let delay =
+            Schedule::default().next(&Rules::DEFAULT, &failure, Duration::ZERO, time_left, 1.0);
+        delay.map(|delay| delay.as_millis())
     }
 
     #[test]
     fn jitter_on_a_hint_stops_short_of_the_deadline() {
-        assert_eq!(pause(4000, 99_000), Ok(5000));
-        assert_eq!(pause(4000, 4100), Ok(4050));
-        assert_eq!(pause(4000, 4000), Err(StopReason::Deadline));
+        assert_eq!(delay(4000, 99_000), Ok(5000));
+        assert_eq!(delay(4000, 4100), Ok(4050));
+        assert_eq!(delay(4000, 4000), Err(StopReason::Deadline));
     }
 
     #[test]
     fn the_ceiling_itself_is_obeyed() {
-        assert_eq!(pause(60_000, 99_000), Ok(61_000));
-        assert_eq!(pause(60_001, 99_000), Err(StopReason::HintTooLong));
+        assert_eq!(delay(60_000, 99_000), Ok(61_000));
+        assert_eq!(delay(60_001, 99_000), Err(StopReason::HintTooLong));
     }
 }

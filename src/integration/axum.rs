@@ -2,8 +2,8 @@
 
 use crate::core::alarm::Alarm;
 use crate::core::deadline::Deadline;
-use crate::layers::budget::{Budget, Covers};
 use crate::layers::observe;
+use crate::layers::policy::{Budget, Covers};
 use crate::protocol::grpc;
 use axum_core::extract::FromRequestParts;
 use axum_core::response::{IntoResponse, Response};
@@ -71,8 +71,8 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let started = Instant::now();
         let asked = grpc::parse_timeout(request.headers()).unwrap_or(Duration::MAX);
-        let own = Budget { limit: self.budget.limit.min(asked), ..self.budget }.starting(started);
-        let deadline = Deadline::earliest(own, Deadline::inherited(request.extensions()));
+        let budget = Budget { limit: self.budget.limit.min(asked), ..self.budget };
+        let deadline = budget.start(started, request.extensions());
         let deadline = deadline.unwrap_or_else(|| Deadline::after(Duration::MAX));
         deadline.stamp(request.extensions_mut());
         let content_type = request.headers().get(CONTENT_TYPE);
@@ -107,7 +107,7 @@ impl<F: Future<Output = Result<R, E>>, R: IntoResponse, E> Future for DeadlineFu
         if let Some(mut inner) = this.inner.as_mut().as_pin_mut() {
             let deadline = *this.deadline;
             let handler = |cx: &mut Context<'_>| deadline.enter(|| inner.as_mut().poll(cx));
-            if let Some(result) = ready!(this.alarm.poll_host(cx, deadline.head, handler)) {
+            if let Some(result) = ready!(this.alarm.poll_within(cx, Some(deadline.head), handler)) {
                 return Poll::Ready(result.map(R::into_response));
             }
         }

@@ -1,9 +1,8 @@
-//! Everything that the crate says to `tracing` and `metrics`.
+//! What the layers say to `tracing` and `metrics`.
 //!
 //! Of a request, only the method and the host appear. A path can hold a token as a query can.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
-use crate::core::error::ErrorKind;
 use http::request::Parts;
 use std::time::Duration;
 use tracing::level_filters::LevelFilter;
@@ -96,13 +95,10 @@ pub(crate) fn budget_exceeded(elapsed: Duration) {
     tracing::warn!(?elapsed, reason, "giving up");
 }
 
-pub(crate) fn body_timeout(kind: ErrorKind) {
-    tracing::warn!(cause = %kind, "response body timed out");
-}
-
 /// One of a fixed few, whatever the server sends.
 #[cfg(feature = "metrics")]
 fn label(cause: Cause) -> &'static str {
+    use crate::core::error::ErrorKind;
     match cause {
         Cause::Status(status) => match status.as_u16() {
             408 => "408",
@@ -119,15 +115,5 @@ fn label(cause: Cause) -> &'static str {
         Cause::Error(ErrorKind::AttemptTimeout | ErrorKind::DeadlineExceeded) => "timeout",
         Cause::Error(ErrorKind::IdleTimeout | ErrorKind::ResponseBody) => "response_body",
         Cause::Error(_) => "transport",
-    }
-}
-
-#[cfg(feature = "redis")]
-pub(crate) fn shared_throttle(reachable: bool) {
-    match reachable {
-        true => tracing::info!("the throttle is shared again"),
-        false => {
-            tracing::warn!("Redis is slow or down; this process paces itself until it is back")
-        }
     }
 }

@@ -1,31 +1,10 @@
 //! State kept for each origin or key, in bounded memory.
 
-use http::header::HOST;
-use http::request::Parts;
 use lru::LruCache;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 /// Beyond this many keys, the one that was used longest ago is forgotten.
 const MAX_KEYS: usize = 4096;
-
-pub(crate) type KeyFn = Arc<dyn Fn(&Parts) -> String + Send + Sync>;
-
-/// The user's key for a request, or else its origin without any credentials.
-pub(crate) fn key(custom: Option<&KeyFn>, request: &Parts) -> String {
-    if let Some(custom) = custom {
-        return custom(request);
-    }
-    let uri = &request.uri;
-    let scheme = uri.scheme_str().unwrap_or("http");
-    let host = uri.host().or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default();
-    let port = uri.port();
-    let port =
-        port.as_ref().map_or(if scheme == "https" { "443" } else { "80" }, |port| port.as_str());
-    let mut origin = [scheme, "://", host, ":", port].concat();
-    origin.make_ascii_lowercase();
-    origin
-}
 
 /// Holds only a keyed hash of each key, so a key's length and its secrets do not matter.
 pub(crate) struct Table<V> {
@@ -73,13 +52,5 @@ mod tests {
             table.entry(0, || unreachable!("a key in use is kept"));
         }
         assert_eq!(table.values().count(), MAX_KEYS);
-    }
-
-    #[test]
-    fn an_origin_is_normalised_and_holds_no_credentials() {
-        let origin = |uri| key(None, &http::Request::get(uri).body(()).unwrap().into_parts().0);
-        assert_eq!(origin("https://me:secret@API.example/a?b"), "https://api.example:443");
-        assert_eq!(origin("https://api.example:443"), "https://api.example:443");
-        assert_eq!(origin("http://api.example:81"), "http://api.example:81");
     }
 }

@@ -2,52 +2,9 @@
 
 use super::hint;
 use crate::core::attempts::Cause;
-use http::{HeaderMap, StatusCode};
+use crate::core::failure::{Failure, Reach};
+use http::{HeaderMap, Method, Response, StatusCode};
 use std::time::{Duration, SystemTime};
-
-/// How far a request got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
-    NeverSent,
-    /// The server turned it away unprocessed.
-    Refused,
-    MayHaveRun,
-}
-
-/// What is known about how one attempt ended.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Judgement {
-    /// `None` for a success.
-    pub(crate) cause: Option<Cause>,
-    pub(crate) transient: bool,
-    pub(crate) reach: Reach,
-    /// Whether the server said that it is at a limit, even if that may not be its first answer.
-    pub(crate) rate_limited: bool,
-    pub(crate) hint: Option<Duration>,
-    /// Whether this is how a server fails while it starts.
-    pub(crate) starting_up: bool,
-}
-
-impl Judgement {
-    pub(crate) const SUCCESS: Self = Self {
-        cause: None,
-        transient: false,
-        reach: Reach::MayHaveRun,
-        rate_limited: false,
-        hint: None,
-        starting_up: false,
-    };
-
-    pub(crate) fn failure(cause: Cause, transient: bool, reach: Reach) -> Self {
-        Self {
-            cause: Some(cause),
-            transient,
-            reach,
-            rate_limited: reach == Reach::Refused,
-            ..Self::SUCCESS
-        }
-    }
-}
 
 /// A response extension: the client followed a redirect, so the first request may have run.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,9 +15,10 @@ pub(crate) enum Redirected {
     Possibly,
 }
 
-/// Whether a status may pass with time, for the layers that have no policy to ask.
-pub(crate) fn is_passing(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500..)
+/// Whether the connection now belongs to another protocol, which no limit of ours covers.
+#[inline]
+pub(crate) fn is_upgrade(method: &Method, status: StatusCode) -> bool {
+    status == StatusCode::SWITCHING_PROTOCOLS || (method == Method::CONNECT && status.is_success())
 }
 
 /// A response, without the type of its body.
@@ -72,7 +30,11 @@ pub(crate) struct Reply<'a> {
     pub(crate) body: Option<&'a [u8]>,
 }
 
-impl Reply<'_> {
+impl<'a> Reply<'a> {
+    pub(crate) fn head<B>(response: &'a Response<B>) -> Self {
+        Self { status: response.status(), headers: response.headers(), body: None }
+    }
+
     pub(crate) fn hint(&self) -> Option<Duration> {
         hint::from_headers(self.headers, SystemTime::now())
     }
@@ -89,12 +51,13 @@ pub(crate) struct Findings {
     pub(crate) hint: Option<Duration>,
 }
 
+/// How a response failed, if it did.
 #[inline]
-pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -> Judgement {
+pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -> Option<Failure> {
     let (status, is_error) = (reply.status.as_u16(), reply.status.as_u16() >= 400);
     let listed = transient.contains(reply.status);
     if !(is_error || listed || body.refused) {
-        return Judgement::SUCCESS;
+        return None;
     }
     let hint = reply.hint().max(body.hint);
     let should_retry = reply.headers.get("x-should-retry").filter(|_| is_error);
@@ -105,11 +68,8 @@ pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -
     let reach = if refused && !body.outcome_unknown { Reach::Refused } else { Reach::MayHaveRun };
     let transient =
         !body.permanent && should_retry.unwrap_or(listed || (body.refused && !is_error));
-    Judgement {
-        hint,
-        starting_up: status == 503,
-        ..Judgement::failure(Cause::Status(reply.status), transient, reach)
-    }
+    let failure = Failure::new(Cause::Status(reply.status), transient, reach);
+    Some(Failure { hint, starting_up: status == 503, ..failure })
 }
 
 /// A set of status codes, one bit each.

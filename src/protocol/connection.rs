@@ -2,9 +2,11 @@
 //!
 //! Dropping an attempt closes an HTTP/1 connection, but on HTTP/2 it only resets one stream.
 
-use http::Request;
-use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
+use http::{Request, Version};
+use hyper_util::client::legacy::connect::{CaptureConnection, Connected, capture_connection};
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use tokio::time::Instant;
 
 /// A transport that can replace its connections.
@@ -17,20 +19,58 @@ pub(crate) trait Pool: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct OwnTransport(pub(crate) Arc<dyn Pool>);
 
-/// Asks hyper-util's client to say which connection `request` goes out on.
-pub(crate) fn watch<B>(request: &mut Request<B>) -> Option<CaptureConnection> {
-    // A request has room for one capture, and the caller's own comes first.
-    let mut own = Request::new(());
-    let capture = capture_connection(&mut own);
-    let (before, theirs) = (request.extensions().len(), std::mem::take(request.extensions_mut()));
-    own.extensions_mut().extend(theirs);
-    *request.extensions_mut() = own.into_parts().0.extensions;
-    (request.extensions().len() > before).then_some(capture)
+/// Which versions of HTTP a client has used. One that uses only HTTP/1 needs no watching.
+#[derive(Debug, Default)]
+pub(crate) struct Versions(AtomicU8);
+
+impl Versions {
+    const HTTP_1: u8 = 1;
+    const OTHER: u8 = 2;
+
+    /// Counts a response. A timeout, which shows no version, is `None`.
+    #[inline]
+    pub(crate) fn record(&self, version: Option<Version>) {
+        let seen = if version.is_some_and(|version| version < Version::HTTP_2) {
+            Self::HTTP_1
+        } else {
+            Self::OTHER
+        };
+        if self.0.load(Relaxed) & seen == 0 {
+            self.0.fetch_or(seen, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn may_multiplex(&self) -> bool {
+        self.0.load(Relaxed) != Self::HTTP_1
+    }
 }
 
-/// Takes the connection out of its pool. Streams that are open on it go on.
-pub(crate) fn retire(capture: &CaptureConnection) {
-    if let Some(connection) = &*capture.connection_metadata() {
-        connection.poison();
+/// The connection that one request goes out on.
+pub(crate) enum Connection {
+    HyperUtil(CaptureConnection),
+    Own(OwnTransport, Instant),
+}
+
+impl Connection {
+    pub(crate) fn watch<B>(request: &mut Request<B>, now: Instant) -> Option<Self> {
+        if let Some(transport) = request.extensions().get::<OwnTransport>() {
+            return Some(Self::Own(transport.clone(), now));
+        }
+        // A request has room for one capture, and the caller's own comes first.
+        let theirs = mem::take(request.extensions_mut());
+        let (capture, before) = (capture_connection(request), theirs.len());
+        request.extensions_mut().extend(theirs);
+        (request.extensions().len() > before).then_some(Self::HyperUtil(capture))
+    }
+
+    /// Takes the connection out of its pool. Streams that are open on it go on.
+    pub(crate) fn retire(&self) {
+        match self {
+            Self::HyperUtil(capture) => {
+                capture.connection_metadata().iter().for_each(Connected::poison)
+            }
+            Self::Own(OwnTransport(pool), sent) => pool.retire(*sent),
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! gRPC's own signals. They are all in headers, so none of this needs tonic.
 
-use super::classify::{Judgement, Reach};
 use super::hint;
 use crate::core::attempts::Cause;
+use crate::core::failure::{Failure, Reach};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use std::time::{Duration, SystemTime};
 
@@ -41,13 +41,13 @@ pub(crate) fn is_timeout(headers: &HeaderMap) -> bool {
     matches!(failure_code(headers), Some(CANCELLED | DEADLINE_EXCEEDED))
 }
 
-pub(crate) fn judge(code: u8, headers: &HeaderMap) -> Judgement {
+pub(crate) fn judge(code: u8, headers: &HeaderMap) -> Failure {
     let cause = Cause::Grpc(code);
     let hint = match headers.get("grpc-retry-pushback-ms") {
         Some(value) => match value.to_str().ok().and_then(|millis| millis.parse().ok()) {
             Some(millis) => Some(Duration::from_millis(millis)),
             // Negative or unreadable means "do not retry".
-            None => return Judgement::failure(cause, false, Reach::MayHaveRun),
+            None => return Failure::new(cause, false, Reach::MayHaveRun),
         },
         None => hint::from_headers(headers, SystemTime::now()),
     };
@@ -56,10 +56,10 @@ pub(crate) fn judge(code: u8, headers: &HeaderMap) -> Judgement {
         UNAVAILABLE | DEADLINE_EXCEEDED => (true, Reach::MayHaveRun),
         _ => (false, Reach::MayHaveRun),
     };
-    Judgement {
+    Failure {
         hint: hint.filter(|hint| !hint.is_zero()),
         starting_up: code == UNAVAILABLE,
-        ..Judgement::failure(cause, transient, reach)
+        ..Failure::new(cause, transient, reach)
     }
 }
 

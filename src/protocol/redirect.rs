@@ -9,14 +9,16 @@ use crate::core::schedule::Schedule;
 use http::header::LOCATION;
 use http::{Extensions, Method, Request, Response, StatusCode};
 use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
 use tokio::time::Instant;
 
 /// Where a scope keeps its hop between polls.
-pub(crate) type Slot = Option<Box<Hop>>;
+pub(crate) type NextHop = Option<Box<Hop>>;
 
 thread_local! {
     /// `None` outside any scope.
-    static SCOPE: RefCell<Option<Slot>> = const { RefCell::new(None) };
+    static SCOPE: RefCell<Option<NextHop>> = const { RefCell::new(None) };
 }
 
 pub(crate) struct Hop {
@@ -27,19 +29,18 @@ pub(crate) struct Hop {
 }
 
 /// A request extension: how the call stands after its earlier hops.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(crate) struct Earlier {
     pub(crate) attempts: Attempts,
     pub(crate) schedule: Schedule,
     pub(crate) started: Instant,
-    pub(crate) plain_body_deadline: Option<Instant>,
 }
 
-/// Runs `f`, one poll of a call, with `slot` as the place for its hop.
+/// Runs `f`, one poll of a call, with `next` as the place for its hop.
 #[inline]
-pub(crate) fn scope<T>(slot: &mut Slot, f: impl FnOnce() -> T) -> T {
+pub(crate) fn scope<T>(next: &mut NextHop, f: impl FnOnce() -> T) -> T {
     /// Puts the outer scope back, also when `f` panics.
-    struct Restore<'a>(&'a mut Slot, Option<Slot>);
+    struct Restore<'a>(&'a mut NextHop, Option<NextHop>);
 
     impl Drop for Restore<'_> {
         #[inline]
@@ -48,14 +49,21 @@ pub(crate) fn scope<T>(slot: &mut Slot, f: impl FnOnce() -> T) -> T {
         }
     }
 
-    let outer = SCOPE.replace(Some(slot.take()));
-    let _restore = Restore(slot, outer);
+    let outer = SCOPE.replace(Some(next.take()));
+    let _restore = Restore(next, outer);
     f()
 }
 
+/// Runs `call` in a [`scope`] of its own.
+pub(crate) async fn one_call<F: Future>(call: F) -> F::Output {
+    let (mut call, mut next) = (pin!(call), None);
+    poll_fn(|cx| scope(&mut next, || call.as_mut().poll(cx))).await
+}
+
 /// Leaves `hop` for the next request in the current scope.
-pub(crate) fn leave(hop: Slot) {
-    SCOPE.with_borrow_mut(|scope| scope.as_mut().filter(|_| hop.is_some()).map(|slot| *slot = hop));
+#[inline]
+pub(crate) fn leave(hop: NextHop) {
+    SCOPE.with_borrow_mut(|scope| scope.as_mut().filter(|_| hop.is_some()).map(|next| *next = hop));
 }
 
 /// Gives `request` what the call's previous hop left, if it is the next hop.
@@ -74,7 +82,7 @@ impl Hop {
         method: &Method,
         response: &Response<B>,
         carried: impl FnOnce() -> Extensions,
-    ) -> Slot {
+    ) -> NextHop {
         let method = match response.status() {
             status if !status.is_redirection() => return None,
             StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND if method == Method::POST => {

@@ -1,7 +1,6 @@
 //! Whether a request may be sent again.
 
-use super::classify::Reach;
-use crate::layers::policy::Settings;
+use crate::core::failure::Reach;
 use crate::protocol::routes::Routes;
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
@@ -42,9 +41,9 @@ impl Repeat {
 }
 
 pub(crate) fn may_repeat(
-    settings: &Settings,
     request: &Parts,
     declared: Option<Repeat>,
+    assume_repeatable: bool,
     reach: Reach,
 ) -> bool {
     match (reach, declared) {
@@ -53,7 +52,7 @@ pub(crate) fn may_repeat(
         (Reach::Refused, _) => true,
         (Reach::MayHaveRun, Some(Repeat::Unsafe)) => false,
         (Reach::MayHaveRun, None) => {
-            settings.assume_repeatable || has_idempotency_key(request) || is_idempotent(request)
+            assume_repeatable || has_idempotency_key(request) || is_idempotent(request)
         }
     }
 }

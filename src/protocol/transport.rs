@@ -2,9 +2,9 @@
 //!
 //! "Never sent" lets a write be repeated, so it takes positive evidence. Anything else may have run.
 
-use super::classify::{Judgement, Reach};
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::error::{Error, ErrorKind, chain};
+use crate::core::failure::{Failure, Reach};
 use hyper_util::client::legacy;
 use std::error::Error as StdError;
 use std::io;
@@ -53,7 +53,7 @@ pub(crate) struct Evidence {
     pub(crate) body_read: bool,
 }
 
-pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Judgement) {
+pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Failure) {
     if let Some(ours) = Error::find(&*source) {
         // One of our layers beneath has judged it already.
         let (kind, attempts) = (ours.kind(), ours.attempts());
@@ -61,7 +61,7 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Judgement) 
         let transient = attempts.stop != StopReason::NotTransient;
         let error =
             Error::adopt(source, |source| Error::caused_by(kind, source).with_attempts(attempts));
-        return (error, Judgement::failure(Cause::Error(kind), transient, reach));
+        return (error, Failure::new(Cause::Error(kind), transient, reach));
     }
     // The outermost link that says anything decides: a failing body can hold any error at all.
     let class = chain(&*source)
@@ -71,21 +71,21 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Judgement) 
     if !evidence.no_redirects && chain(&*source).any(follows_redirects) {
         class.reach = Reach::MayHaveRun;
     }
-    let judgement = Judgement {
+    let failure = Failure {
         // A unix socket does not exist until its server has bound it.
         starting_up: has_io(&*source, io::ErrorKind::ConnectionRefused)
             || (class.kind == ErrorKind::Connect && has_io(&*source, io::ErrorKind::NotFound)),
-        ..Judgement::failure(Cause::Error(class.kind), class.transient, class.reach)
+        ..Failure::new(Cause::Error(class.kind), class.transient, class.reach)
     };
     let error = Error::caused_by(class.kind, source);
-    (class.detail.into_iter().fold(error, Error::detail), judgement)
+    (class.detail.into_iter().fold(error, Error::detail), failure)
 }
 
 /// The error of a layer that makes one attempt.
 pub(crate) fn single_attempt(source: BoxError, mut attempts: Attempts) -> Error {
-    let (error, judgement) = judge(source, Evidence::default());
-    attempts.may_have_run &= judgement.reach == Reach::MayHaveRun;
-    if !judgement.transient {
+    let (error, failure) = judge(source, Evidence::default());
+    attempts.may_have_run &= failure.reach == Reach::MayHaveRun;
+    if !failure.transient {
         attempts.stop = StopReason::NotTransient;
     }
     error.with_attempts(attempts)

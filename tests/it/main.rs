@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod architecture;
 #[cfg(feature = "axum")]
 mod axum_deadline;
 mod backoff;

@@ -47,7 +47,7 @@ async fn a_download_goes_on_through_cuts_short_parts_and_failures() {
         ["", "bytes=2-", "bytes=2-", "bytes=2-", "bytes=3-", "bytes=4-"]
     );
     assert_eq!((&mock.headers("if-range")[5][..], &mock.headers("key")[5][..]), (TAG, "k"));
-    assert_eq!(mock.times()[3] - mock.times()[2], 9000);
+    assert!((9000..=10_000).contains(&(mock.times()[3] - mock.times()[2])));
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,8 +11,6 @@ use http::{Extensions, Request, Response};
 use http_body::Body;
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use tower::util::MapErr;
 use tower::{BoxError, Layer, Service, ServiceExt};
@@ -122,8 +120,7 @@ where
     ) -> reqwest_middleware::Result<reqwest::Response> {
         let mut request = convert::to_http(request, extensions)?;
         request.extensions_mut().insert(self.transport.clone());
-        let (mut call, mut hop) = (pin!(follow_redirects(self.service.clone(), request)), None);
-        let response = poll_fn(|cx| redirect::scope(&mut hop, || call.as_mut().poll(cx))).await;
+        let response = redirect::one_call(follow_redirects(self.service.clone(), request)).await;
         Ok(convert::to_reqwest(response.map_err(convert::to_middleware_error)?))
     }
 }

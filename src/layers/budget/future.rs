@@ -1,4 +1,3 @@
-use super::is_upgrade;
 use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::deadline::Deadline;
@@ -6,6 +5,7 @@ use crate::core::error::{Error, ErrorKind};
 use crate::core::time::earlier;
 use crate::layers::observe;
 use crate::protocol::body::ResponseBody;
+use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::transport;
 use http::{Method, Request, Response};
@@ -28,7 +28,7 @@ pin_project! {
         method: Method,
         started: Instant,
         deadline: Option<Deadline>,
-        hop: redirect::Slot,
+        hop: redirect::NextHop,
     }
 }
 
@@ -108,14 +108,9 @@ where
             *this.deadline = Deadline::earliest(*this.deadline, Deadline::current());
         }
         let (started, deadline) = (*this.started, *this.deadline);
-        let mut call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
-        let outcome = redirect::scope(this.hop, || match deadline {
-            Some(deadline) => this.alarm.poll_host(cx, deadline.head, call),
-            None => call(cx).map(Some),
-        });
-        if outcome.is_pending() {
-            return Poll::Pending;
-        }
+        let call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
+        let head = deadline.map(|deadline| deadline.head);
+        let outcome = ready!(redirect::scope(this.hop, || this.alarm.poll_within(cx, head, call)));
         // The call may have ended between two hops of a redirect.
         let earlier = match &*this.state {
             State::Ready { request, .. } => {
@@ -131,7 +126,7 @@ where
             None => Attempts::single(sent, started.elapsed(), stop),
         };
         Poll::Ready(match outcome {
-            Poll::Ready(Some(Ok(mut response))) => {
+            Some(Ok(mut response)) => {
                 let attempts = account(&mut response, deadline, own);
                 // The layer that follows redirects may be above this one.
                 redirect::leave(this.hop.take().or_else(|| {
@@ -150,10 +145,10 @@ where
                     body
                 }))
             }
-            Poll::Ready(Some(Err(error))) => Err(Error::adopt(error.into(), |error| {
+            Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
                 transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
             })),
-            _ => {
+            None => {
                 observe::budget_exceeded(started.elapsed());
                 Err(Error::new(ErrorKind::DeadlineExceeded)
                     .with_attempts(own(StopReason::Deadline)))

@@ -1,4 +1,5 @@
-use super::{Budget, Covers, TimeoutBudget};
+use super::TimeoutBudget;
+use crate::layers::policy::{Budget, Covers};
 use std::time::Duration;
 use tower::Layer;
 

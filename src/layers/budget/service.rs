@@ -1,7 +1,8 @@
-use super::{Budget, ResponseFuture};
-use crate::core::deadline::Deadline;
+use super::ResponseFuture;
 use crate::core::error::Error;
+use crate::layers::policy::{Budget, Overrides};
 use crate::protocol::body::ResponseBody;
+use crate::protocol::redirect;
 use http::{Request, Response};
 use std::task::{Context, Poll};
 use tokio::time::Instant;
@@ -22,9 +23,9 @@ impl<S: Clone> TimeoutBudget<S> {
         S: Service<Request<B>>,
     {
         let now = Instant::now();
-        crate::protocol::redirect::rejoin(&mut request);
-        let own = self.budget.for_request(request.extensions_mut()).starting(now);
-        let deadline = Deadline::earliest(own, Deadline::inherited(request.extensions()));
+        redirect::rejoin(&mut request);
+        let budget = Overrides::take_budget(request.extensions_mut(), self.budget);
+        let deadline = budget.start(now, request.extensions());
         ResponseFuture::new(self.inner.clone(), request, now, deadline)
     }
 }

@@ -2,8 +2,8 @@ use super::history::History;
 use crate::core::alarm::Alarm;
 use crate::core::sync::lock;
 use crate::layers::hedge::HedgeLayer;
-use crate::protocol::body::{HOLD_LIMIT, Replay, ReplayBody};
-use crate::protocol::{classify, grpc};
+use crate::protocol::body::{ERROR_BODY_LIMIT, Replay, ReplayBody};
+use crate::protocol::grpc;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Request, Response};
@@ -128,20 +128,21 @@ where
 }
 
 /// Polls a copy that is in flight, and drops it once it has answered.
-fn finished<F: Future>(mut slot: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Option<F::Output> {
-    let Poll::Ready(answer) = slot.as_mut().as_pin_mut()?.poll(cx) else { return None };
-    slot.set(None);
+fn finished<F: Future>(mut copy: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Option<F::Output> {
+    let Poll::Ready(answer) = copy.as_mut().as_pin_mut()?.poll(cx) else { return None };
+    copy.set(None);
     Some(answer)
 }
 
 /// Whether a response can wait unread. A long one would fill an HTTP/2 connection's window.
 fn is_short<R>(response: &Response<R>) -> bool {
     let length = response.headers().get(CONTENT_LENGTH);
-    length.and_then(|length| length.to_str().ok()?.parse().ok()) <= Some(HOLD_LIMIT)
+    length.and_then(|length| length.to_str().ok()?.parse().ok()) <= Some(ERROR_BODY_LIMIT)
 }
 
 fn is_good<R>(response: &Response<R>) -> bool {
-    !classify::is_passing(response.status()) && grpc::failure_code(response.headers()).is_none()
+    !matches!(response.status().as_u16(), 408 | 429 | 500..)
+        && grpc::failure_code(response.headers()).is_none()
 }
 
 impl<S, F, T> fmt::Debug for ResponseFuture<S, F, T> {

@@ -1,8 +1,10 @@
 use super::future::{Plan, ResponseFuture};
 use super::history::History;
 use crate::core::sync::lock;
-use crate::limits::table::{KeyFn, Table, key};
+use crate::layers::policy::KeyFn;
+use crate::limits::table::Table;
 use crate::protocol::body::{Replay, ReplayBody};
+use crate::protocol::origin::origin;
 use crate::protocol::repeat::Repeat;
 use crate::protocol::routes::Routes;
 use crate::providers::prompt::Prompt;
@@ -68,7 +70,7 @@ impl HedgeLayer {
         let declared = Repeat::declared(head, &self.settings.routes, || false);
         let read = declared.map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read);
         (read && !head.headers.contains_key(UPGRADE)).then(|| {
-            let key = key(self.settings.key.as_ref(), head);
+            let key = self.settings.key.as_ref().map_or_else(|| origin(head), |key| key(head));
             let mut histories = lock(&self.settings.histories);
             let id = histories.id(&key);
             histories.entry(id, Arc::default).clone()

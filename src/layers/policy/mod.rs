@@ -1,14 +1,16 @@
 //! The settings, and the plain functions that decide what follows an attempt.
 
+mod budget;
 mod outcome;
 mod overrides;
 mod setters;
 mod settings;
 
+pub(crate) use budget::{Budget, Covers};
 pub use outcome::{Outcome, Verdict};
 pub use overrides::Overrides;
 pub(crate) use setters::setters;
-pub(crate) use settings::Settings;
+pub(crate) use settings::{KeyFn, Settings};
 
 use std::sync::Arc;
 

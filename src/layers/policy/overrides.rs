@@ -1,5 +1,5 @@
-use super::{Settings, setters};
-use crate::layers::budget::{Budget, Covers};
+use super::{Budget, Covers, Settings, setters};
+use http::Extensions;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,16 +55,23 @@ impl Overrides {
         }
     }
 
-    pub(crate) fn budget_over(&self, inherited: Budget) -> Budget {
-        Budget {
-            limit: self.budget.unwrap_or(inherited.limit),
-            covers: self.covers.unwrap_or(inherited.covers),
-        }
+    /// `budget` as a request's overrides change it.
+    #[inline]
+    pub(crate) fn peek_budget(request: &Extensions, budget: Budget) -> Budget {
+        request.get().map_or(budget, |overrides: &Self| Budget {
+            limit: overrides.budget.unwrap_or(budget.limit),
+            covers: overrides.covers.unwrap_or(budget.covers),
+        })
     }
 
-    pub(crate) fn take_budget(&mut self, inherited: Budget) -> Budget {
-        let budget = self.budget_over(inherited);
-        (self.budget, self.covers) = (None, None);
+    /// As [`peek_budget`](Self::peek_budget), but uses the change up, so that only the outermost
+    /// budget gets it.
+    #[inline]
+    pub(crate) fn take_budget(request: &mut Extensions, budget: Budget) -> Budget {
+        let budget = Self::peek_budget(request, budget);
+        if let Some(overrides) = request.get_mut::<Self>() {
+            (overrides.budget, overrides.covers) = (None, None);
+        }
         budget
     }
 }

@@ -15,7 +15,7 @@ macro_rules! setters {
                 attempts > 0,
                 "max_attempts counts the first attempt, so it must be at least 1"
             );
-            self.edit(move |s| s.max_attempts = attempts)
+            self.edit(move |s| s.values.rules.max_attempts = attempts)
         }
 
         /// [`max_attempts`](Self::max_attempts), counted as retries after the first attempt.
@@ -26,21 +26,21 @@ macro_rules! setters {
         /// For this long into a call, a 503 or a refused connection does not use up an attempt.
         /// It is for a server that may still be starting. Default: zero.
         pub fn startup_wait(self, wait: std::time::Duration) -> Self {
-            self.edit(move |s| s.startup_wait = wait)
+            self.edit(move |s| s.values.rules.startup_wait = wait)
         }
 
         /// The first pause. A lower [`max_backoff`](Self::max_backoff) that is already set rises to
         /// meet it. No pause is shorter than 1 ms. Default: 500 ms.
         pub fn initial_backoff(self, pause: std::time::Duration) -> Self {
             self.edit(move |s| {
-                s.backoff.initial = pause;
-                s.backoff.max = s.backoff.max.max(pause);
+                s.values.rules.backoff.initial = pause;
+                s.values.rules.backoff.max = s.values.rules.backoff.max.max(pause);
             })
         }
 
         /// The longest pause, unless the server asks for more. Default: 8 s.
         pub fn max_backoff(self, pause: std::time::Duration) -> Self {
-            self.edit(move |s| s.backoff.max = pause)
+            self.edit(move |s| s.values.rules.backoff.max = pause)
         }
 
         /// What each pause is multiplied by for the next. Default: 2.
@@ -50,17 +50,17 @@ macro_rules! setters {
         #[track_caller]
         pub fn backoff_factor(self, factor: f64) -> Self {
             assert!(factor >= 1.0, "backoff_factor must be at least 1, not {factor}");
-            self.edit(move |s| s.backoff.factor = factor)
+            self.edit(move |s| s.values.rules.backoff.factor = factor)
         }
 
-        /// The most that chance takes off a pause: 0 is no jitter, 1 is full jitter. Default: 0.25.
+        /// Reduces each delay by a random share, up to this fraction. 1 is full jitter. Default: 0.25.
         ///
         /// # Panics
         /// If `fraction` is not from 0 to 1.
         #[track_caller]
         pub fn jitter(self, fraction: f64) -> Self {
             assert!((0.0..=1.0).contains(&fraction), "jitter must be from 0 to 1, not {fraction}");
-            self.edit(move |s| s.backoff.jitter = fraction)
+            self.edit(move |s| s.values.rules.backoff.jitter = fraction)
         }
 
         /// The statuses that are transient. Default: 408, 429 and 500 to 599.
@@ -70,24 +70,24 @@ macro_rules! setters {
         #[track_caller]
         pub fn retry_statuses(self, statuses: impl IntoIterator<Item = u16>) -> Self {
             let statuses = $crate::protocol::classify::Statuses::new(statuses);
-            self.edit(move |s| s.statuses = statuses)
+            self.edit(move |s| s.values.statuses = statuses)
         }
 
         /// Whether `Retry-After` and its relatives replace the backoff. Default: true.
         pub fn obey_hints(self, obey: bool) -> Self {
-            self.edit(move |s| s.obey_hints = obey)
+            self.edit(move |s| s.values.obey_hints = obey)
         }
 
         /// The longest wait that a server may ask for. A longer hint ends the call with that
         /// response. Default: 60 s.
         pub fn max_hint(self, ceiling: std::time::Duration) -> Self {
-            self.edit(move |s| s.max_hint = ceiling)
+            self.edit(move |s| s.values.rules.max_hint = ceiling)
         }
 
         /// Whether a hint over [`max_hint`](Self::max_hint) falls back to the backoff, where it
         /// would end the call. Default: false.
         pub fn ignore_long_hints(self, ignore: bool) -> Self {
-            self.edit(move |s| s.ignore_long_hints = ignore)
+            self.edit(move |s| s.values.rules.ignore_long_hints = ignore)
         }
 
         /// How long each attempt may wait for the response head. Progress of a long upload
@@ -101,7 +101,7 @@ macro_rules! setters {
                 !timeout.is_zero(),
                 "attempt_timeout must not be zero; Duration::MAX is no limit"
             );
-            self.edit(move |s| (s.attempt_timeout, s.stream_attempt_timeout) = (timeout, None))
+            self.edit(move |s| (s.values.attempt_timeout, s.values.stream_attempt_timeout) = (timeout, None))
         }
 
         /// The longest silence while the response body is awaited. Default: the attempt timeout.
@@ -111,50 +111,50 @@ macro_rules! setters {
         #[track_caller]
         pub fn idle_timeout(self, timeout: std::time::Duration) -> Self {
             assert!(!timeout.is_zero(), "idle_timeout must not be zero; Duration::MAX is no limit");
-            self.edit(move |s| (s.idle_timeout, s.stream_idle_timeout) = (Some(timeout), None))
+            self.edit(move |s| (s.values.idle_timeout, s.values.stream_idle_timeout) = (Some(timeout), None))
         }
 
         /// Whether each attempt tells the server how long it has, in a `grpc-timeout` header.
         /// gRPC calls always do. Default: false.
         pub fn forward_deadline(self, forward: bool) -> Self {
-            self.edit(move |s| s.forward_deadline = forward)
+            self.edit(move |s| s.values.forward_deadline = forward)
         }
 
         /// How much of a streaming request body is recorded for a retry. A longer body is sent
         /// once. A body of one frame has no limit. Default: 16 MiB.
         pub fn replay_limit(self, max_bytes: usize) -> Self {
-            self.edit(move |s| s.replay_limit = max_bytes)
+            self.edit(move |s| s.values.replay_limit = max_bytes)
         }
 
         /// Reads a successful body of up to `max_bytes` inside the attempt, so that a reply that is
         /// cut or stalls can be retried. Longer bodies and streams pass through. Default: 0, off.
         pub fn buffer_response(self, max_bytes: usize) -> Self {
-            self.edit(move |s| s.buffer_limit = max_bytes)
+            self.edit(move |s| s.values.buffer_limit = max_bytes)
         }
 
         /// Whether to look at an error response's body (64 KiB and 1 s at most) for providers'
         /// codes and for [`retry_if`](Self::retry_if). The caller still gets all of it.
         /// Default: false.
         pub fn read_error_bodies(self, read: bool) -> Self {
-            self.edit(move |s| s.read_error_bodies = read)
+            self.edit(move |s| s.values.read_error_bodies = read)
         }
 
         /// Declares every request safe to run twice, unless its [`Repeat`](crate::Repeat) mark or a
         /// route table says otherwise.
         pub fn assume_repeatable(self) -> Self {
-            self.edit(|s| s.assume_repeatable = true)
+            self.edit(|s| s.values.assume_repeatable = true)
         }
 
         /// Declares that the reqwest client beneath follows no redirects, so that its connect
         /// errors prove that a request was never sent.
         pub fn assume_no_redirects(self) -> Self {
-            self.edit(|s| s.assume_no_redirects = true)
+            self.edit(|s| s.values.assume_no_redirects = true)
         }
 
         /// Adds a route table. Where it has a route, it is heard before those added earlier.
         pub fn routes(self, routes: impl Into<$crate::protocol::routes::Routes>) -> Self {
             let routes = routes.into();
-            self.edit(move |s| s.routes.push(routes.clone()))
+            self.edit(move |s| s.values.routes.push(routes.clone()))
         }
 
         /// Decides what is transient. It is asked about every attempt, successes included; return
@@ -166,7 +166,7 @@ macro_rules! setters {
             predicate: impl Fn(&$crate::layers::policy::Outcome<'_>) -> $crate::layers::policy::Verdict + Send + Sync + 'static,
         ) -> Self {
             let predicate = std::sync::Arc::new(predicate);
-            self.edit(move |s| s.predicate = Some(predicate.clone()))
+            self.edit(move |s| s.hooks.predicate = Some(predicate.clone()))
         }
 
         /// Called as a pause begins, with the number of the attempt that failed (from 1), how it
@@ -176,7 +176,7 @@ macro_rules! setters {
             hook: impl Fn(u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
         ) -> Self {
             let hook = std::sync::Arc::new(hook);
-            self.edit(move |s| s.on_retry = Some(hook.clone()))
+            self.edit(move |s| s.hooks.on_retry = Some(hook.clone()))
         }
 
         /// Called just before each attempt, with its number (from 1) and a fresh copy of the
@@ -186,19 +186,19 @@ macro_rules! setters {
             hook: impl Fn(u32, &mut http::request::Parts) + Send + Sync + 'static,
         ) -> Self {
             let hook = std::sync::Arc::new(hook);
-            self.edit(move |s| s.before_attempt = Some(hook.clone()))
+            self.edit(move |s| s.hooks.before_attempt = Some(hook.clone()))
         }
 
         /// Whether retries draw on a quota that stops a retry storm. Default: true.
         pub fn retry_quota(self, enabled: bool) -> Self {
-            self.edit(move |s| s.use_quota = enabled)
+            self.edit(move |s| s.values.use_quota = enabled)
         }
 
         /// Paces every attempt through a [`Throttle`](crate::Throttle), or through none.
         /// Default: `None`.
         pub fn throttle(self, throttle: impl Into<Option<$crate::limits::throttle::Throttle>>) -> Self {
             let throttle = throttle.into();
-            self.edit(move |s| s.throttle = throttle.clone())
+            self.edit(move |s| s.shared.throttle = throttle.clone())
         }
 
         /// Names what a request's quota and throttle are kept by, such as its tenant or model.
@@ -208,7 +208,7 @@ macro_rules! setters {
             key: impl Fn(&http::request::Parts) -> String + Send + Sync + 'static,
         ) -> Self {
             let key = std::sync::Arc::new(key);
-            self.edit(move |s| s.key = Some(key.clone()))
+            self.edit(move |s| s.hooks.key = Some(key.clone()))
         }
     };
 }

@@ -1,6 +1,5 @@
 use super::Backstop;
-use crate::layers::budget::{Budget, Covers};
-use crate::layers::policy::{RetryPolicy, Settings, setters};
+use crate::layers::policy::{Budget, Covers, RetryPolicy, Settings, setters};
 use crate::layers::retry::Retry;
 use std::time::Duration;
 use tower::Layer;
@@ -12,23 +11,24 @@ use tower::Layer;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Preset {
+    budget: Budget,
     policy: RetryPolicy,
 }
 
 impl Preset {
     /// A preset of your own.
     pub fn new(budget: Duration, policy: RetryPolicy) -> Self {
-        Self { policy }.edit(|settings| settings.budget = Some(Budget::new(budget)))
+        Self { budget: Budget::new(budget), policy }
     }
 
     /// Wraps `inner`, as [`Layer::layer`] does.
     pub fn service<S>(self, inner: S) -> Backstop<S> {
-        Backstop { retry: Retry { inner, policy: self.policy } }
+        Backstop { budget: self.budget, retry: Retry { inner, policy: self.policy } }
     }
 
     /// How long the whole call may take. `Duration::MAX` is no limit.
     pub fn budget(self, budget: Duration) -> Self {
-        self.edit(|settings| settings.budget.get_or_insert(Budget::NONE).limit = budget)
+        Self { budget: Budget { limit: budget, ..self.budget }, ..self }
     }
 
     /// Ends the budget at the response head, so that a stream may outlive it.
@@ -37,15 +37,15 @@ impl Preset {
     }
 
     pub(super) fn covering(self, covers: Covers) -> Self {
-        self.edit(|settings| settings.budget.get_or_insert(Budget::NONE).covers = covers)
+        Self { budget: Budget { covers, ..self.budget }, ..self }
     }
 
     /// A reply that is not streamed sends nothing until it is finished, so it gets far longer.
     pub(super) fn model_timeouts(self) -> Self {
         self.attempt_timeout(Duration::from_secs(600)).idle_timeout(Duration::from_secs(600)).edit(
             |settings| {
-                settings.stream_attempt_timeout = Some(Duration::from_secs(120));
-                settings.stream_idle_timeout = Some(Duration::from_secs(300));
+                settings.values.stream_attempt_timeout = Some(Duration::from_secs(120));
+                settings.values.stream_idle_timeout = Some(Duration::from_secs(300));
             },
         )
     }
@@ -53,7 +53,7 @@ impl Preset {
     setters!();
 
     fn edit(self, change: impl FnOnce(&mut Settings)) -> Self {
-        Self { policy: self.policy.edit(change) }
+        Self { policy: self.policy.edit(change), ..self }
     }
 }
 

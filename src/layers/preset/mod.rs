@@ -6,8 +6,7 @@ mod service;
 pub use layer::Preset;
 pub use service::Backstop;
 
-use crate::layers::budget::Covers;
-use crate::layers::policy::RetryPolicy;
+use crate::layers::policy::{Covers, RetryPolicy};
 use crate::limits::throttle::Throttle;
 use crate::protocol::routes::Routes;
 use crate::providers::VectorStore;

@@ -1,6 +1,8 @@
 use crate::core::error::Error;
+use crate::layers::policy::{Budget, Overrides};
 use crate::layers::retry::{ResponseFuture, Retry};
 use crate::protocol::body::{ReplayBody, ResponseBody};
+use crate::protocol::redirect;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
@@ -11,18 +13,21 @@ use tower::{BoxError, Service};
 /// under its budget.
 #[derive(Clone, Debug)]
 pub struct Backstop<S> {
+    pub(super) budget: Budget,
     pub(super) retry: Retry<S>,
 }
 
 impl<S: Clone> Backstop<S> {
     /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
     #[inline]
-    pub fn request<B, R>(&self, request: Request<B>) -> ResponseFuture<S, S::Future, R>
+    pub fn request<B, R>(&self, mut request: Request<B>) -> ResponseFuture<S, S::Future, R>
     where
         S: Service<Request<ReplayBody>, Response = Response<R>>,
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        self.retry.request(request)
+        redirect::rejoin(&mut request);
+        let budget = Overrides::take_budget(request.extensions_mut(), self.budget);
+        ResponseFuture::new(self.retry.inner.clone(), &self.retry.policy, budget, request)
     }
 }
 

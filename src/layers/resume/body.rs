@@ -33,7 +33,7 @@ struct Resumer<B> {
 impl<B> ResumeBody<B> {
     pub(super) fn new(part: B, resume: Option<(Download, Reopen<B>)>, attempts: Attempts) -> Self {
         let resumer = resume.map(|(download, reopen)| {
-            let progress = Progress { download, fruitless: 0 };
+            let progress = Progress { download, schedule: Default::default() };
             Box::new(Resumer { progress, attempts, work: Mutex::new((reopen, None)) })
         });
         Self { part: Some(part), resumer }
@@ -88,7 +88,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResumeBody<B> {
                             None if remaining > Some(0) || progress.download.skip > 0 => continue,
                             len => {
                                 if len > Some(0) {
-                                    progress.fruitless = 0;
+                                    progress.schedule = Default::default();
                                 }
                                 return Poll::Ready(Some(Ok(frame)));
                             }

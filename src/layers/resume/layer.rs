@@ -100,7 +100,7 @@ pin_project! {
         #[pin]
         inner: F,
         opener: Option<Opener<R>>,
-        hop: redirect::Slot,
+        hop: redirect::NextHop,
     }
 }
 

@@ -1,32 +1,39 @@
 //! Asking for the rest of a download.
 
 use super::download::{Download, Mismatch};
+use crate::core::alarm;
+use crate::core::attempts::Cause;
 use crate::core::backoff::Backoff;
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind};
+use crate::core::failure::{Failure, Reach};
+use crate::core::schedule::{Rules, Schedule};
 use crate::core::time::earlier;
 use crate::layers::observe;
 use crate::protocol::body::ReplayBody;
-use crate::protocol::{classify, hint, redirect, transport};
+use crate::protocol::classify::{self, Reply};
+use crate::protocol::{redirect, transport};
 use http::request::Parts;
 use http::{Request, Response};
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::time::{Duration, SystemTime};
-use tokio::time::{Instant, sleep, timeout_at};
+use std::pin::Pin;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
 use tower::{BoxError, Service};
 
-/// Resumes in a row that may bring no byte.
-const MAX_FRUITLESS: u32 = 5;
-const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(250), ..Backoff::DEFAULT };
-const MAX_HINT: Duration = Duration::from_secs(60);
+/// The cut, and five resumes in a row that bring no byte.
+const RULES: Rules = Rules {
+    max_attempts: 6,
+    backoff: Backoff { initial: Duration::from_millis(250), ..Backoff::DEFAULT },
+    ..Rules::DEFAULT
+};
 
 /// A download between two of its responses.
 #[derive(Clone)]
 pub(super) struct Progress {
     pub(super) download: Download,
-    /// Resumes since the last byte.
-    pub(super) fruitless: u32,
+    /// Begins again with each byte.
+    pub(super) schedule: Schedule,
 }
 
 pub(super) type Reopening<B> = Pin<Box<dyn Future<Output = Result<(B, Progress), Error>> + Send>>;
@@ -54,11 +61,8 @@ where
         }
         Box::new(move |progress, cut| {
             let reopening = reopen(service.clone(), head.clone(), deadline, progress, cut);
-            Box::pin(async move {
-                let Some(deadline) = deadline else { return reopening.await };
-                let late = |_| Err(Error::new(ErrorKind::DeadlineExceeded));
-                timeout_at(deadline, reopening).await.unwrap_or_else(late)
-            })
+            let late = || Err(Error::new(ErrorKind::DeadlineExceeded));
+            Box::pin(async move { alarm::within(deadline, reopening).await.unwrap_or_else(late) })
         })
     })
 }
@@ -74,41 +78,41 @@ where
     S: Service<Request<ReplayBody>, Response = Response<B>, Error: Into<BoxError>>,
 {
     progress.download.ask(&mut head.headers);
-    let mut hint = None;
-    while progress.fruitless < MAX_FRUITLESS && hint <= Some(MAX_HINT) {
-        let pause =
-            hint.take().unwrap_or_else(|| BACKOFF.pause(progress.fruitless, fastrand::f64()));
-        if deadline.is_some_and(|deadline| Instant::now() + pause >= deadline) {
-            break;
-        }
-        sleep(pause).await;
-        progress.fruitless += 1;
+    let mut failure = Failure::new(Cause::Error(cut.kind()), true, Reach::MayHaveRun);
+    loop {
+        let time_left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+        let next =
+            progress.schedule.next(&RULES, &failure, Duration::ZERO, time_left, fastrand::f64());
+        let Ok(delay) = next else { return Err(cut) };
+        sleep(delay).await;
         observe::resume(&head, progress.download.offset);
-        if poll_fn(|cx| service.poll_ready(cx)).await.is_err() {
-            break;
-        }
+        poll_fn(|cx| service.poll_ready(cx)).await.map_err(|_| cut.clone())?;
         let request = Request::from_parts(head.clone(), ReplayBody::default());
-        let mut hop = None;
-        let mut call = pin!(redirect::scope(&mut hop, || service.call(request)));
-        let result = poll_fn(|cx| redirect::scope(&mut hop, || call.as_mut().poll(cx))).await;
-        match result {
-            Ok(response) if classify::is_passing(response.status()) => {
-                hint = hint::from_headers(response.headers(), SystemTime::now());
-            }
-            Ok(response) => {
-                return match progress.download.accept(response.status(), response.headers()) {
-                    Ok(()) => Ok((response.into_body(), progress)),
-                    Err(Mismatch::Changed) => Err(Error::new(ErrorKind::ResourceChanged)),
-                    Err(Mismatch::Unusable) => Err(cut.detail("the server did not send the rest")),
-                };
-            }
-            Err(error) => {
-                let (error, judgement) = transport::judge(error.into(), Default::default());
-                if !judgement.transient || error.kind() == ErrorKind::DeadlineExceeded {
-                    return Err(error);
+        failure = match redirect::one_call(async { service.call(request).await }).await {
+            Ok(response) => match classify::response(
+                Reply::head(&response),
+                &Default::default(),
+                Default::default(),
+            ) {
+                Some(failure) if failure.transient => failure,
+                _ => {
+                    return match progress.download.accept(response.status(), response.headers()) {
+                        Ok(()) => Ok((response.into_body(), progress)),
+                        Err(Mismatch::Changed) => Err(Error::new(ErrorKind::ResourceChanged)),
+                        Err(Mismatch::Unusable) => {
+                            Err(cut.detail("the server did not send the rest"))
+                        }
+                    };
                 }
-            }
-        }
+            },
+            Err(error) => match transport::judge(error.into(), Default::default()) {
+                (error, failure)
+                    if failure.transient && error.kind() != ErrorKind::DeadlineExceeded =>
+                {
+                    failure
+                }
+                (error, _) => return Err(error),
+            },
+        };
     }
-    Err(cut)
 }

@@ -1,18 +1,17 @@
-//! One try: its timeout, the look at an error body, and buffering.
+//! One attempt: its request, its timeout, and how it failed.
 
 use super::call::Call;
-use super::decide::Attempted;
-use crate::core::alarm::Alarm;
+use super::hold::Hold;
+use super::{Ending, judge};
 use crate::core::attempts::Cause;
 use crate::core::error::{Error, ErrorKind};
+use crate::core::failure::{Failure, Reach};
 use crate::core::time::{earlier, expiry};
-use crate::protocol::body::{
-    FirstValue, HOLD_LIMIT, Progress, ResponseBody, Unbuffered, is_stream, may_be_json,
-};
-use crate::protocol::classify::{Judgement, Reach};
+use crate::layers::observe;
+use crate::protocol::body::{Progress, ReplayBody, ResponseBody};
+use crate::protocol::connection::{Connection, OwnTransport};
 use crate::protocol::{grpc, transport};
-use http::Response;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
@@ -20,17 +19,28 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::time::Instant;
 use tower::BoxError;
+use tracing::Span;
 
-/// How long an error body is waited for before the status decides.
-const LOOK_TIME: Duration = Duration::from_secs(1);
+/// An attempt's outcome, and what the built-in rules say of it.
+pub(super) type Attempted<B> = (Ending<B>, Option<Failure>);
 
 pin_project! {
-    #[project = AttemptProj]
-    pub(super) enum Attempt<F, B> {
-        Head { #[pin] future: F, until: Option<Instant> },
-        Look { response: Option<Box<Response<ResponseBody<B>>>>, until: Instant },
-        Buffer { response: Option<Box<Response<ResponseBody<B>>>>, idle_until: Option<Instant>, json: Option<FirstValue> },
+    pub(super) struct Attempt<F, B> {
+        // `None` once the response head has come.
+        #[pin]
+        future: Option<F>,
+        held: Option<(Response<ResponseBody<B>>, Hold)>,
+        sent: Sent,
+        span: Span,
     }
+}
+
+/// What is known of the request on its way out.
+struct Sent {
+    at: Instant,
+    timeout: Duration,
+    progress: Option<Progress>,
+    connection: Option<Connection>,
 }
 
 impl<F, B, E> Attempt<F, B>
@@ -40,182 +50,145 @@ where
     B: Body<Error: Into<BoxError>>,
 {
     #[inline]
+    pub(super) fn send(
+        call: &mut Call,
+        mut now: Instant,
+        send: impl FnOnce(Request<ReplayBody>) -> F,
+    ) -> Self {
+        let span = observe::attempt(&call.request.head, call.count);
+        let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
+        let (mut head, mut body) = call.request.copy(call.deadline);
+        if call.request.is_grpc || call.settings.values.forward_deadline {
+            let timeout = if body.is_upload() { Duration::MAX } else { timeout };
+            forward_deadline(call, &mut head.headers, now, timeout);
+        }
+        call.begin_attempt(now);
+        if let Some(hook) = &call.settings.hooks.before_attempt {
+            hook(call.count, &mut head);
+            // gRPC's header already states this attempt's end, which must not come before ours.
+            now = if call.request.is_grpc { now } else { Instant::now() };
+        }
+        let multiplexed = call.settings.shared.versions.may_multiplex();
+        let progress = (multiplexed || body.is_upload()).then(|| body.watch());
+        let mut request = Request::from_parts(head, body);
+        let connection = multiplexed.then(|| Connection::watch(&mut request, now)).flatten();
+        let future = Some(span.in_scope(|| send(request)));
+        Self { future, held: None, sent: Sent { at: now, timeout, progress, connection }, span }
+    }
+
+    #[inline]
     pub(super) fn poll(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        mut alarm: Pin<&mut Alarm>,
         call: &Call,
     ) -> Poll<Attempted<B>> {
-        if let AttemptProj::Head { future, until } = self.as_mut().project() {
+        let mut this = self.project();
+        let (sent, _entered) = (&*this.sent, this.span.enter());
+        if let Some(future) = this.future.as_mut().as_pin_mut() {
             let Poll::Ready(result) = future.poll(cx) else {
-                return poll_timeout(cx, alarm, call, until).map(Err);
+                ready!(call.poll_timeout(sent.until()));
+                return Poll::Ready(sent.cut_off(call, Error::new(ErrorKind::AttemptTimeout)));
             };
-            if call.grpc
+            this.future.set(None);
+            if call.request.is_grpc
                 && result.as_ref().map_or(true, |response| grpc::is_timeout(response.headers()))
-                && let Some(timeout) = timed_out(call, until, Instant::now())
+                && let Some(kind) = sent.timed_out(call, Instant::now())
             {
                 // The channel or the server was quicker to act on our own `grpc-timeout`.
-                return Poll::Ready(Err(timeout));
+                return Poll::Ready(sent.cut_off(call, Error::new(kind)));
             }
-            let response = result.map_err(|error| failed(call, error.into()))?;
-            let (look, buffer) = (should_look(call, &response), should_buffer(call, &response));
-            let response = response.map(ResponseBody::new);
-            if look {
-                call.replay.pause();
-                let until = Instant::now() + LOOK_TIME;
-                self.set(Self::Look { response: Some(Box::new(response)), until });
-            } else if buffer {
-                let json = (!has_length(&response)).then(FirstValue::default);
-                self.set(Self::Buffer {
-                    response: Some(Box::new(response)),
-                    idle_until: None,
-                    json,
-                });
-            } else {
-                return Poll::Ready(Ok(response));
-            }
+            let response = match result {
+                Ok(response) => response,
+                Err(error) => return Poll::Ready(sent.failed(call, error.into())),
+            };
+            call.settings.shared.versions.record(Some(response.version()));
+            let (hold, response) = (Hold::new(call, &response), response.map(ResponseBody::new));
+            let Some(hold) = hold else { return Poll::Ready(answered(call, response)) };
+            *this.held = Some((response, hold));
         }
+        let (response, hold) = this.held.as_mut().expect("polled after completion");
+        let result = ready!(hold.poll(cx, call, response.body_mut()));
+        let (response, _) = this.held.take().expect("checked above");
+        Poll::Ready(match result {
+            Ok(()) => answered(call, response),
+            Err(error) => sent.cut_off(call, error.after(Some(Cause::Status(response.status())))),
+        })
+    }
 
-        let response = match self.project() {
-            AttemptProj::Look { response: slot @ Some(_), until } => {
-                let held = slot.as_mut().expect("matched above").body_mut().hold();
-                if held.poll_fill(cx, HOLD_LIMIT).is_pending() {
-                    let until =
-                        call.head_deadline().map_or(*until, |deadline| deadline.min(*until));
-                    ready!(alarm.as_mut().poll_until(cx, until));
-                }
-                slot
-            }
-            AttemptProj::Buffer { response: slot @ Some(_), idle_until, json } => {
-                let response = slot.as_mut().expect("matched above");
-                ready!(poll_buffer(cx, alarm, call, response, idle_until, json)).map_err(
-                    |error| doubtful(error.after(Some(Cause::Status(response.status())))),
-                )?;
-                slot
-            }
-            _ => panic!("polled after completion"),
+    /// Ends the attempt, because the call's deadline has passed.
+    pub(super) fn expire(self: Pin<&mut Self>, call: &Call) -> Attempted<B> {
+        let (this, error) = (self.project(), Error::new(ErrorKind::DeadlineExceeded));
+        let Some((response, hold)) = this.held.take() else {
+            return this.sent.cut_off(call, error);
         };
-        Poll::Ready(Ok(*response.take().expect("matched above")))
-    }
-}
-
-#[inline]
-fn should_look<B>(call: &Call, response: &Response<B>) -> bool {
-    let (settings, status) = (&call.settings, response.status());
-    settings.read_error_bodies
-        && status.as_u16() >= 400
-        && (settings.statuses.contains(status) || settings.predicate.is_some())
-}
-
-#[inline]
-fn should_buffer<B: Body>(call: &Call, response: &Response<B>) -> bool {
-    let (limit, headers) = (call.settings.buffer_limit, response.headers());
-    limit > 0
-        && response.status().is_success()
-        && !response.body().is_end_stream()
-        && response.body().size_hint().lower() <= limit as u64
-        && !is_stream(headers.get(CONTENT_TYPE))
-        && (has_length(response)
-            || (may_be_json(headers.get(CONTENT_TYPE)) && !headers.contains_key(CONTENT_ENCODING)))
-        && !call.is_upgrade(response)
-        && !call
-            .head
-            .extensions
-            .get()
-            .is_some_and(|Unbuffered(test)| test(response.status(), headers))
-}
-
-fn has_length<B: Body>(response: &Response<B>) -> bool {
-    response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH)
-}
-
-/// Ready when the wait for the response head is over.
-#[inline]
-fn poll_timeout(
-    cx: &mut Context<'_>,
-    mut alarm: Pin<&mut Alarm>,
-    call: &Call,
-    until: &mut Option<Instant>,
-) -> Poll<(Error, Judgement)> {
-    while let Some(at) = earlier(*until, call.head_deadline()) {
-        ready!(alarm.as_mut().poll_until(cx, at));
-        if let Some(timeout) = timed_out(call, until, at) {
-            return Poll::Ready(timeout);
+        let body_deadline = call
+            .deadline
+            .and_then(|deadline| deadline.of_body(|| call.request.gets_stream(response.headers())));
+        if hold.needs_whole_body() && body_deadline == call.head_deadline() {
+            return this.sent.cut_off(call, error.after(Some(Cause::Status(response.status()))));
         }
+        // The head came in time.
+        answered(call, response)
     }
-    Poll::Pending
 }
 
-/// The limit that has run out by `now`, after moving `until` for any progress of the upload.
-fn timed_out(call: &Call, until: &mut Option<Instant>, now: Instant) -> Option<(Error, Judgement)> {
-    if let Some(progress) = call.progress.as_ref().and_then(Progress::advanced) {
-        *until = expiry(progress, call.attempt_timeout());
-    }
-    let kind = match *until {
-        _ if call.is_expired(now) => ErrorKind::DeadlineExceeded,
-        Some(until) if now >= until => ErrorKind::AttemptTimeout,
-        _ => return None,
-    };
-    Some(doubtful(Error::new(kind).after(call.judgement.cause)))
+#[inline]
+fn answered<B>(call: &Call, response: Response<ResponseBody<B>>) -> Attempted<B> {
+    let failure = judge::response(call, &response);
+    (Ok(response), failure)
 }
 
-/// Ready when the body is whole, is over the limit, or is left to stream on.
-fn poll_buffer<B: Body<Error: Into<BoxError>>>(
-    cx: &mut Context<'_>,
-    alarm: Pin<&mut Alarm>,
-    call: &Call,
-    response: &mut Response<ResponseBody<B>>,
-    idle_until: &mut Option<Instant>,
-    json: &mut Option<FirstValue>,
-) -> Poll<Result<(), Error>> {
-    let mut held = response.body_mut().hold();
-    let before = held.progress();
-    if held.as_mut().poll_fill(cx, call.settings.buffer_limit).is_ready() && !held.has_failed() {
-        return Poll::Ready(Ok(()));
+impl Sent {
+    /// When the attempt timeout runs out. Progress of an upload restarts it.
+    #[inline]
+    fn until(&self) -> Option<Instant> {
+        expiry(self.progress.as_ref().and_then(Progress::advanced).unwrap_or(self.at), self.timeout)
     }
-    if json.as_mut().is_some_and(|json| !json.is_incomplete(held.data())) {
-        if held.data().trim_ascii_end().ends_with(b"}") {
-            held.settle();
+
+    fn timed_out(&self, call: &Call, now: Instant) -> Option<ErrorKind> {
+        let attempt = self.until().filter(|&until| now >= until).map(|_| ErrorKind::AttemptTimeout);
+        call.is_expired(now).then_some(ErrorKind::DeadlineExceeded).or(attempt)
+    }
+
+    /// The attempt ran out of time, or its response body broke.
+    fn cut_off<B>(&self, call: &Call, error: Error) -> Attempted<B> {
+        if error.is_timeout() {
+            call.settings.shared.versions.record(None);
+            self.connection.iter().for_each(Connection::retire);
         }
-        return Poll::Ready(Ok(()));
+        let failure = Failure::new(Cause::Error(error.kind()), true, Reach::MayHaveRun);
+        // A body's error carries the account of its head, which this attempt has already been given.
+        (Err(error.after(call.cause()).with_attempts(Error::UNCOUNTED)), Some(failure))
     }
-    if call.asks_for_stream() {
-        return Poll::Ready(Ok(()));
+
+    /// The inner service gave an error.
+    fn failed<B>(&self, call: &Call, source: BoxError) -> Attempted<B> {
+        let own_transport = call.request.head.extensions.get::<OwnTransport>().is_some();
+        let evidence = transport::Evidence {
+            no_redirects: own_transport || call.settings.values.assume_no_redirects,
+            body_read: self.progress.as_ref().is_some_and(Progress::was_read),
+        };
+        let (error, failure) = transport::judge(source, evidence);
+        let Some(own) = call.request.body.error() else { return (Err(error), Some(failure)) };
+        // The transport's error only echoes the body's, but may hold the account of a layer beneath.
+        let failure = Failure::new(Cause::Error(own.kind()), false, Reach::MayHaveRun);
+        (Err(own.with_attempts(error.attempts())), Some(failure))
     }
-    if let Some(error) = held.as_mut().take_error() {
-        return Poll::Ready(Err(Error::of_body(error)));
-    }
-    if idle_until.is_none() || held.progress() != before {
-        *idle_until = expiry(Instant::now(), call.settings.idle_timeout());
-    }
-    let Some(at) = earlier(*idle_until, call.head_deadline()) else { return Poll::Pending };
-    ready!(alarm.poll_until(cx, at));
-    Poll::Ready(if !call.is_expired(at) {
-        Err(Error::new(ErrorKind::IdleTimeout))
-    } else if call.body_deadline(response.headers()) == Some(at) {
-        Err(Error::new(ErrorKind::DeadlineExceeded))
-    } else {
-        // The budget ends at the head, which came in time.
-        Ok(())
-    })
 }
 
-fn failed(call: &Call, source: BoxError) -> (Error, Judgement) {
-    let evidence = transport::Evidence {
-        no_redirects: call.settings.assume_no_redirects
-            || call.head.extensions.get::<crate::protocol::connection::OwnTransport>().is_some(),
-        body_read: call.progress.as_ref().is_some_and(Progress::was_read),
+/// Tells the server how long this attempt has.
+fn forward_deadline(call: &Call, headers: &mut HeaderMap, now: Instant, timeout: Duration) {
+    let end = match call.deadline {
+        // A gRPC server holds a whole stream to this header, and the attempt timeout does not.
+        Some(deadline) if call.request.is_grpc && deadline.body != Some(deadline.head) => {
+            deadline.body
+        }
+        _ => earlier(expiry(now, timeout), call.head_deadline()),
     };
-    let (error, judgement) = transport::judge(source, evidence);
-    let Some(own) = call.replay.error() else { return (error, judgement) };
-    // The transport's error only echoes the body's, but may hold the account of a layer beneath.
-    let judgement = Judgement::failure(Cause::Error(own.kind()), false, Reach::MayHaveRun);
-    (own.with_attempts(error.attempts()), judgement)
-}
-
-fn doubtful(error: Error) -> (Error, Judgement) {
-    // A body's error carries the account of its head, which this attempt has already been given.
-    let error = error.with_attempts(Error::UNCOUNTED);
-    let judgement = Judgement::failure(Cause::Error(error.kind()), true, Reach::MayHaveRun);
-    (error, judgement)
+    if let Some(end) = end {
+        headers.insert(grpc::TIMEOUT, grpc::encode_timeout(end - now));
+    }
+    if call.request.is_grpc && call.count > 0 {
+        headers.insert(grpc::PREVIOUS_ATTEMPTS, call.count.into());
+    }
 }

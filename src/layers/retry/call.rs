@@ -1,148 +1,86 @@
-//! What a call remembers between attempts.
+//! What a call remembers between attempts, and what it decides. Nothing here waits.
 
 use super::Ending;
-use super::packed::PackedHeaders;
-use crate::core::attempts::{Attempts, StopReason};
+use super::request::Original;
+use crate::core::alarm;
+use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::deadline::Deadline;
+use crate::core::failure::{Failure, Reach};
 use crate::core::schedule::Schedule;
-use crate::core::time::earlier;
-use crate::layers::budget::{Budget, Covers, is_upgrade};
 use crate::layers::observe;
-use crate::layers::policy::{Overrides, RetryPolicy, Settings};
+use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
 use crate::limits::quota::Token;
-use crate::limits::throttle::Ticket;
-use crate::protocol::body::{Progress, Replay, is_stream};
-use crate::protocol::classify::Judgement;
-use crate::protocol::grpc::GrpcCall;
+use crate::limits::throttle::{Admission, Report, Ticket};
+use crate::protocol::body::{Replay, Unbuffered};
+use crate::protocol::classify::is_upgrade;
+use crate::protocol::origin::origin;
 use crate::protocol::redirect::{self, Earlier, Hop};
-use crate::protocol::repeat::Repeat;
-use crate::providers::prompt::Prompt;
+use crate::protocol::repeat::{self, Repeat};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::request::Parts;
-use http::{Extensions, HeaderMap, Request, Response, StatusCode};
+use http::{Extensions, Request, StatusCode};
 use http_body::Body;
-use hyper_util::client::legacy::connect::CaptureConnection;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 use tokio::time::Instant;
 use tower::BoxError;
 
 pub(super) struct Call {
     pub(super) settings: Arc<Settings>,
-    /// Its headers are in `packed`, while that is set.
-    pub(super) head: Parts,
-    pub(super) packed: Option<PackedHeaders>,
-    pub(super) replay: Replay,
-    prompt: OnceLock<Prompt>,
-    /// Of the latest attempt's request body.
-    pub(super) progress: Option<Progress>,
-    /// The latest attempt's connection, if the client is hyper-util's.
-    pub(super) connection: Option<CaptureConnection>,
-    /// When the latest attempt was sent.
-    pub(super) sent: Option<Instant>,
+    pub(super) request: Original,
     pub(super) deadline: Option<Deadline>,
-    /// A deadline for the response body that streams are spared.
-    plain_body_deadline: Option<Instant>,
-    pub(super) grpc: bool,
+    /// With no budget, the call starts at its first poll.
     started: Option<Instant>,
     pub(super) count: u32,
     pub(super) may_have_run: bool,
-    pub(super) schedule: Schedule,
+    schedule: Schedule,
     /// Whether no attempt can follow the latest.
-    pub(super) is_last: bool,
+    is_last: bool,
     /// Of the latest attempt that has ended.
-    pub(super) judgement: Judgement,
-    pub(super) token: Option<Token>,
+    pub(super) failure: Option<Failure>,
+    token: Option<Token>,
     pub(super) ticket: Option<Box<Ticket>>,
 }
 
 impl Call {
     #[inline]
-    pub(super) fn new<B>(policy: &RetryPolicy, mut request: Request<B>) -> Self
+    pub(super) fn new<B>(policy: &RetryPolicy, budget: Budget, request: Request<B>) -> Self
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        redirect::rejoin(&mut request);
         let (mut head, body) = request.into_parts();
         let mut settings = policy.settings.clone();
-        if let Some(overrides) = head.extensions.get::<Overrides>() {
-            overrides.apply(&mut settings);
-        }
-        let budget = match settings.budget {
-            Some(budget) => budget.for_request(&mut head.extensions),
-            // With no budget of its own, this layer leaves the override for one that may lie beneath.
-            None => head
-                .extensions
-                .get()
-                .map_or(Budget::NONE, |overrides: &Overrides| overrides.budget_over(Budget::NONE)),
+        head.extensions.get().inspect(|overrides: &&Overrides| overrides.apply(&mut settings));
+        let started = (budget != Budget::NONE).then(Instant::now);
+        let deadline = match started {
+            Some(now) => budget.start(now, &head.extensions),
+            None => Deadline::inherited(&head.extensions),
         };
-        let started =
-            (budget.limit != Duration::MAX || budget.covers == Covers::Head).then(Instant::now);
-        let own = started.and_then(|now| budget.starting(now));
         let earlier = head.extensions.remove::<Earlier>();
-        let own = own.filter(|_| earlier.is_none());
-        let mut call = Self {
-            replay: Replay::new(body, settings.replay_limit),
-            deadline: Deadline::earliest(own, Deadline::inherited(&head.extensions)),
-            plain_body_deadline: own
-                .filter(|_| budget.covers == Covers::BodyUnlessStream)
-                .map(|own| own.head),
-            grpc: cfg!(feature = "tonic") && head.extensions.get::<GrpcCall>().is_some(),
-            started,
-            count: 0,
-            may_have_run: false,
-            schedule: Schedule::default(),
-            judgement: Judgement::SUCCESS,
-            packed: None,
-            progress: None,
-            sent: None,
-            prompt: OnceLock::new(),
+        Self {
+            request: Original::new(head, Replay::new(body, settings.values.replay_limit)),
+            settings,
+            deadline,
+            started: earlier.map(|earlier| earlier.started).or(started),
+            count: earlier.map_or(0, |earlier| earlier.attempts.count),
+            may_have_run: earlier.is_some_and(|earlier| earlier.attempts.may_have_run),
+            schedule: earlier.map(|earlier| earlier.schedule).unwrap_or_default(),
             is_last: false,
-            connection: None,
+            failure: None,
             token: None,
             ticket: None,
-            settings,
-            head,
-        };
-        if let Some(earlier) = earlier {
-            call.plain_body_deadline = earlier.plain_body_deadline;
-            (call.count, call.may_have_run) =
-                (earlier.attempts.count, earlier.attempts.may_have_run);
-            (call.started, call.schedule) = (Some(earlier.started), earlier.schedule);
         }
-        call
     }
 
-    /// What the next hop of a redirect needs.
-    fn carried(&self, attempts: Attempts, status: StatusCode, now: Instant) -> Extensions {
-        let (own, mut carried) = (&self.head.extensions, Extensions::new());
-        // A 307 or a 308 moves the request to a route that the tables may not have.
-        let moved = matches!(status.as_u16(), 307 | 308);
-        let mark = if moved { self.declared() } else { own.get().copied() };
-        mark.map(|mark| carried.insert(mark));
-        own.get::<Overrides>().map(|overrides| carried.insert(overrides.clone()));
-        own.get::<crate::protocol::body::Unbuffered>().map(|&test| carried.insert(test));
-        self.deadline.map(|deadline| carried.insert(deadline));
-        carried.insert(Earlier {
-            attempts,
-            schedule: self.schedule,
-            started: self.started.unwrap_or(now),
-            plain_body_deadline: self.plain_body_deadline,
-        });
-        carried
-    }
-
-    /// The first poll, which may be inside a scope that the future was made outside of.
+    /// Starts the call's clock, unless its budget or its first attempt has.
     #[inline]
-    pub(super) fn start(&mut self, now: Instant) {
-        self.started.get_or_insert(now);
-        self.deadline = Deadline::earliest(self.deadline, Deadline::current());
+    pub(super) fn start(&mut self) {
+        self.started.get_or_insert_with(Instant::now);
     }
 
     #[inline]
-    pub(super) fn elapsed(&self, now: Instant) -> Duration {
-        self.started.map_or(Duration::ZERO, |started| now - started)
+    fn elapsed(&mut self, now: Instant) -> Duration {
+        now - *self.started.get_or_insert(now)
     }
 
     #[inline]
@@ -155,83 +93,184 @@ impl Call {
         self.deadline.is_some_and(|deadline| now >= deadline.head)
     }
 
+    /// Ready at `until`, unless the deadline comes first.
     #[inline]
-    pub(super) fn body_deadline(&self, response: &HeaderMap) -> Option<Instant> {
-        let plain = self.plain_body_deadline.filter(|_| !self.is_stream(response));
-        earlier(self.deadline.and_then(|deadline| deadline.body), plain)
+    pub(super) fn poll_timeout(&self, until: Option<Instant>) -> Poll<()> {
+        until.filter(|&until| !self.is_expired(until)).map_or(Poll::Pending, alarm::poll_until)
     }
 
-    /// What the request's body asks for, if it is in memory.
-    fn prompt(&self) -> Option<&Prompt> {
-        self.prompt.get().or_else(|| {
-            let body = self.replay.bytes()?;
-            Some(self.prompt.get_or_init(|| Prompt::read(&body)))
-        })
+    pub(super) fn cause(&self) -> Option<Cause> {
+        self.failure.map(|failure| failure.cause)
     }
 
-    pub(super) fn declared(&self) -> Option<Repeat> {
-        let has_effects = || self.prompt().is_none_or(|prompt| prompt.has_effects);
-        Repeat::declared(&self.head, &self.settings.routes, has_effects)
+    fn key(&self) -> String {
+        let head = &self.request.head;
+        self.settings.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
     }
 
-    pub(super) fn is_stream(&self, response: &HeaderMap) -> bool {
-        is_stream(response.get(CONTENT_TYPE)) || self.asks_for_stream()
+    /// The wait for the throttle, if there is one.
+    #[inline]
+    pub(super) fn admission(&self) -> Option<Admission> {
+        Some(self.settings.shared.throttle.as_ref()?.admit(&self.key(), self.head_deadline()))
     }
 
-    pub(super) fn attempt_timeout(&self) -> Duration {
-        let for_stream = self.settings.stream_attempt_timeout.filter(|_| self.asks_for_stream());
-        for_stream.unwrap_or(self.settings.attempt_timeout)
+    /// Counts an attempt that is being sent.
+    #[inline]
+    pub(super) fn begin_attempt(&mut self, now: Instant) {
+        let elapsed = self.elapsed(now);
+        self.count = self.count.saturating_add(1);
+        self.token.iter_mut().for_each(Token::spend);
+        self.is_last = self.schedule.is_last(&self.settings.values.rules, elapsed);
+        if self.is_last {
+            self.request.body.stop_recording();
+        }
     }
 
-    pub(super) fn asks_for_stream(&self) -> bool {
-        let Parts { uri, headers, .. } = &self.head;
-        let in_query = |pair| matches!(pair, "stream=true" | "watch=true" | "watch=1" | "alt=sse");
-        let in_body = || {
-            (self.prompt.get().is_some()
-                || self.replay.bytes().is_some_and(|body| Prompt::may_stream(&body)))
-                && self.prompt().is_some_and(|prompt| prompt.stream)
+    /// Tells the quota and the throttle how an attempt ended.
+    #[inline]
+    pub(super) fn report(&mut self, failure: Option<Failure>, now: Instant) -> Option<Report> {
+        let (Settings { values, shared, .. }, token) = (&*self.settings, self.token.take());
+        let transient = failure.is_some_and(|failure| failure.transient);
+        let answered =
+            !transient && failure.is_none_or(|failure| !matches!(failure.cause, Cause::Error(_)));
+        if values.use_quota && (transient || answered) {
+            shared.quota.record(|| self.key(), answered, token.is_some(), now);
+        }
+        let ticket = self.ticket.take()?;
+        if let Some(failure) = failure.filter(|failure| failure.transient && failure.rate_limited) {
+            // A hint that nobody would obey must not hold the others back either.
+            return ticket.refused(failure.hint.filter(|&hint| hint <= values.rules.max_hint), now);
+        }
+        ticket.accepted(now);
+        None
+    }
+
+    /// Takes note of how an attempt ended. Gives the delay before the next, or the reason to stop.
+    #[inline]
+    pub(super) fn decide<B>(
+        &mut self,
+        ending: &Ending<B>,
+        failure: Option<Failure>,
+        now: Instant,
+    ) -> Result<Duration, StopReason> {
+        // One of our layers beneath may have made several requests of this attempt, or none.
+        let nested = match ending {
+            Ok(response) => response.extensions().get::<Attempts>().copied(),
+            Err(error) => Some(error.attempts()),
         };
-        crate::providers::streams(uri.path())
-            || uri.query().is_some_and(|query| query.split('&').any(in_query))
-            || is_stream(headers.get(ACCEPT))
-            || in_body()
+        self.count = (self.count - 1).saturating_add(nested.map_or(1, |nested| nested.count));
+        let nested = nested.filter(|nested| nested.from_retry_layer);
+        let reach = match failure {
+            Some(failure) if !nested.is_some_and(|nested| nested.may_have_run) => failure.reach,
+            _ => Reach::MayHaveRun,
+        };
+        let values = &self.settings.values;
+        let declared = failure.and_then(|_| self.request.declared(&values.routes));
+        self.may_have_run |= reach == Reach::MayHaveRun
+            || (reach == Reach::Refused && declared == Some(Repeat::Never));
+        self.failure = failure;
+
+        let gave_up =
+            |stop: &StopReason| !matches!(stop, StopReason::Success | StopReason::NotTransient);
+        nested.map(|nested| nested.stop).filter(gave_up).map_or(Ok(()), Err)?;
+        let failure = failure.ok_or(StopReason::Success)?;
+        if ending.is_err() && self.is_expired(now) {
+            return Err(StopReason::Deadline);
+        }
+        if failure.transient
+            && !repeat::may_repeat(&self.request.head, declared, values.assume_repeatable, reach)
+        {
+            return Err(StopReason::NotRepeatable);
+        }
+        if failure.transient && !self.is_last && !self.request.body.can_replay() {
+            return Err(StopReason::BodyNotReplayable);
+        }
+        let delay = self.next_delay(&failure, now)?;
+        observe::retry(&self.request.head, self.count, failure.cause, delay);
+        self.settings.hooks.on_retry.iter().for_each(|hook| hook(self.count, failure.cause, delay));
+        Ok(delay)
+    }
+
+    /// At the end of a delay: a further delay if the quota skips this retry, or none.
+    pub(super) fn ask_quota(&mut self, now: Instant) -> Result<Option<Duration>, StopReason> {
+        let Settings { values, shared, .. } = &*self.settings;
+        let failure = self.failure.expect("only a failure is retried");
+        if !self.request.body.can_replay() {
+            return Err(StopReason::BodyNotReplayable);
+        }
+        // A throttle already paces the retries of rate limited calls.
+        if !values.use_quota || (shared.throttle.is_some() && failure.rate_limited) {
+            return Ok(None);
+        }
+        self.token = shared.quota.take(&self.key(), now);
+        if self.token.is_some() {
+            return Ok(None);
+        }
+        observe::skipped(&self.request.head);
+        self.next_delay(&Failure { hint: None, ..failure }, now)
+            .map(Some)
+            .map_err(|_| StopReason::Quota)
+    }
+
+    fn next_delay(&mut self, failure: &Failure, now: Instant) -> Result<Duration, StopReason> {
+        let elapsed = self.elapsed(now);
+        let time_left = self.head_deadline().map_or(Duration::MAX, |deadline| deadline - now);
+        self.schedule.next(
+            &self.settings.values.rules,
+            failure,
+            elapsed,
+            time_left,
+            fastrand::f64(),
+        )
     }
 
     /// Gives the call's last outcome its account, and its body its limits.
     #[inline]
     pub(super) fn finish<B>(&mut self, ending: &mut Ending<B>, stop: StopReason, now: Instant) {
+        let (count, may_have_run, elapsed) = (self.count, self.may_have_run, self.elapsed(now));
         let mut attempts = Attempts {
-            count: self.count,
-            elapsed: self.elapsed(now),
-            may_have_run: self.may_have_run,
+            count,
+            elapsed,
+            may_have_run,
             stop,
-            settled: true,
+            from_retry_layer: true,
             body_deadline: None,
         };
-        observe::stop(&self.head, &attempts, self.judgement.cause);
-        match ending {
-            Ok(response) => {
-                let carried = || self.carried(attempts, response.status(), now);
-                redirect::leave(Hop::after(&self.head.method, response, carried));
-                self.replay.release();
-                if !self.is_upgrade(response) {
-                    attempts.body_deadline = self.body_deadline(response.headers());
-                    let for_stream = self
-                        .settings
-                        .stream_idle_timeout
-                        .filter(|_| self.is_stream(response.headers()));
-                    response
-                        .body_mut()
-                        .limit(attempts, for_stream.unwrap_or(self.settings.idle_timeout()));
-                }
-                response.extensions_mut().insert(attempts);
-            }
-            Err(error) => *error = error.clone().with_attempts(attempts),
+        observe::stop(&self.request.head, &attempts, self.cause());
+        let response = match ending {
+            Ok(response) => response,
+            Err(error) => return *error = error.clone().with_attempts(attempts),
+        };
+        let (method, status) = (&self.request.head.method, response.status());
+        redirect::leave(Hop::after(method, response, || self.carried(attempts, status, now)));
+        if !is_upgrade(method, status) {
+            let is_stream = || self.request.gets_stream(response.headers());
+            attempts.body_deadline = self.deadline.and_then(|deadline| deadline.of_body(is_stream));
+            let idle_timeout = self.settings.values.idle_timeout(is_stream);
+            response.body_mut().limit(attempts, idle_timeout);
         }
+        response.extensions_mut().insert(attempts);
+        self.request.body.release();
     }
 
-    #[inline]
-    pub(super) fn is_upgrade<B>(&self, response: &Response<B>) -> bool {
-        is_upgrade(&self.head.method, response.status())
+    /// What the next hop of a redirect needs.
+    fn carried(&self, attempts: Attempts, status: StatusCode, now: Instant) -> Extensions {
+        let (own, mut carried) = (&self.request.head.extensions, Extensions::new());
+        // A 307 or a 308 moves the request to a route that the tables may not have.
+        let tables = if matches!(status.as_u16(), 307 | 308) {
+            &self.settings.values.routes[..]
+        } else {
+            &[]
+        };
+        self.request.declared(tables).map(|mark| carried.insert(mark));
+        own.get::<Overrides>().map(|overrides| carried.insert(overrides.clone()));
+        own.get::<Unbuffered>().map(|&test| carried.insert(test));
+        self.deadline.map(|deadline| carried.insert(deadline));
+        carried.insert(Earlier {
+            attempts,
+            schedule: self.schedule,
+            started: now - attempts.elapsed,
+        });
+        carried
     }
 }

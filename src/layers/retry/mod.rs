@@ -1,12 +1,15 @@
 //! Another attempt after a transient failure.
+//!
+//! Start at `future`, which is the loop. It keeps a `call`, made from the caller's `request`, and
+//! runs one `attempt` at a time, which may `hold` its response for `judge` to look at.
 
 mod attempt;
 mod call;
-mod decide;
 mod future;
+mod hold;
+mod judge;
 mod layer;
-mod outgoing;
-mod packed;
+mod request;
 mod service;
 
 pub use future::ResponseFuture;

@@ -1,8 +1,8 @@
 use super::ResponseFuture;
 use crate::core::error::Error;
-use crate::layers::policy::RetryPolicy;
+use crate::layers::policy::{Budget, Overrides, RetryPolicy};
 use crate::protocol::body::{ReplayBody, ResponseBody};
-use crate::protocol::transport;
+use crate::protocol::{redirect, transport};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
@@ -25,7 +25,18 @@ impl<S: Clone> Retry<S> {
         S: Service<Request<ReplayBody>, Response = Response<R>>,
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        ResponseFuture::new(self.inner.clone(), &self.policy, request)
+        self.send(self.inner.clone(), request)
+    }
+
+    #[inline]
+    fn send<B, F, R>(&self, service: S, mut request: Request<B>) -> ResponseFuture<S, F, R>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        redirect::rejoin(&mut request);
+        // With no budget of its own, this layer leaves the override for one that may lie beneath.
+        let budget = Overrides::peek_budget(request.extensions(), Budget::NONE);
+        ResponseFuture::new(service, &self.policy, budget, request)
     }
 }
 
@@ -48,6 +59,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         // The instance that was polled ready may hold a permit, so it is the one to call.
         let clone = self.inner.clone();
-        ResponseFuture::new(mem::replace(&mut self.inner, clone), &self.policy, request)
+        let ready = mem::replace(&mut self.inner, clone);
+        self.send(ready, request)
     }
 }

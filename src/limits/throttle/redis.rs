@@ -76,7 +76,12 @@ impl Store {
         let down_until = output.is_none().then(|| Instant::now() + REJOIN_AFTER);
         let was_down = std::mem::replace(&mut *lock(&self.down_until), down_until).is_some();
         if was_down != output.is_none() {
-            crate::layers::observe::shared_throttle(output.is_some());
+            match output {
+                Some(_) => tracing::info!("the throttle is shared again"),
+                None => tracing::warn!(
+                    "Redis is slow or down; this process paces itself until it is back"
+                ),
+            }
         }
         if let (None, Ok(mut connection)) = (&output, self.connection.try_lock()) {
             *connection = None;

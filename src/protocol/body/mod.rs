@@ -1,13 +1,12 @@
 //! Request bodies that can be sent again, and response bodies that end on time.
 
-mod held;
 mod json;
 mod progress;
+mod read_ahead;
 mod recording;
 mod replay;
 mod request;
 mod response;
-mod wait;
 
 pub(crate) use json::FirstValue;
 pub(crate) use progress::Progress;
@@ -19,10 +18,8 @@ pub use response::ResponseBody;
 
 use http::HeaderValue;
 
-/// The most that a look at a failed response reads.
-pub(crate) const HOLD_LIMIT: usize = 64 * 1024;
-/// The most that is kept of a failed response between attempts.
-pub(crate) const KEEP_LIMIT: usize = 256 * 1024;
+/// The most that is read of a failed response to find its error code.
+pub(crate) const ERROR_BODY_LIMIT: usize = 64 * 1024;
 
 /// Whether the content type is one that is consumed as it arrives.
 pub(crate) fn is_stream(content_type: Option<&HeaderValue>) -> bool {

@@ -100,15 +100,6 @@ impl Replay {
         body
     }
 
-    /// [`next_body`](Self::next_body), and what becomes of it. An empty body has nothing to tell.
-    #[inline]
-    pub(crate) fn next_watched_body(&self) -> (ReplayBody, Option<Progress>) {
-        let mut body = self.next_body();
-        body.progress = (!body.is_end_stream()).then(|| Progress::within(body.progress.take()));
-        let progress = body.progress.clone();
-        (body, progress)
-    }
-
     /// The body for the only attempt. Nothing more is recorded.
     pub(crate) fn into_body(mut self) -> ReplayBody {
         let body = self.next_body();

@@ -54,6 +54,12 @@ impl ReplayBody {
         }
     }
 
+    /// Follows what the transport does with this body.
+    pub(crate) fn watch(&mut self) -> Progress {
+        let progress = Progress::within(self.progress.take());
+        self.progress.insert(progress).clone()
+    }
+
     /// Whether it takes the transport more than one frame to send.
     pub(crate) fn is_upload(&self) -> bool {
         self.as_bytes().is_none_or(|bytes| bytes.len() > CHUNK)

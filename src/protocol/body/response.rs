@@ -1,10 +1,10 @@
 //! The response body that the caller receives.
 
-use super::held::Held;
-use super::wait::Wait;
+use super::read_ahead::ReadAhead;
+use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
-use crate::layers::observe;
+use crate::core::time::{earlier, expiry};
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
@@ -24,11 +24,13 @@ pin_project! {
         // At most one of these two is set.
         #[pin]
         direct: Option<B>,
-        held: Option<Pin<Box<Held<B>>>>,
+        ahead: Option<Pin<Box<ReadAhead<B>>>>,
         attempts: Attempts,
         idle_timeout: Duration,
         // Boxed so that the body is small and `Unpin`, and made only if a read has to wait.
-        wait: Option<Pin<Box<Wait>>>,
+        alarm: Option<Pin<Box<Alarm>>>,
+        // From a read that finds nothing until the next frame: when that is too long.
+        waiting_until: Option<Instant>,
     }
 }
 
@@ -46,46 +48,52 @@ impl<B> ResponseBody<B> {
     }
 
     /// The body, for reading ahead of the caller.
-    pub(crate) fn hold(&mut self) -> Pin<&mut Held<B>> {
-        self.held.get_or_insert_with(|| Box::pin(Held::new(self.direct.take()))).as_mut()
+    pub(crate) fn read_ahead(&mut self) -> Pin<&mut ReadAhead<B>> {
+        self.ahead.get_or_insert_with(|| Box::pin(ReadAhead::new(self.direct.take()))).as_mut()
     }
 
     /// The body, if all of it has been read ahead.
     #[inline]
     pub(crate) fn complete(&self) -> Option<&[u8]> {
-        self.held.as_ref()?.complete()
+        self.ahead.as_ref()?.complete()
     }
 
     /// Ends the body, and drops the inner one to free its connection.
     fn fail(self: Pin<&mut Self>, error: Error) -> Error {
         let mut this = self.project();
         this.direct.set(None);
-        (*this.held, *this.wait) = (None, None);
+        (*this.ahead, *this.alarm) = (None, None);
         error.with_attempts(*this.attempts)
     }
 
     fn time_out(self: Pin<&mut Self>, kind: ErrorKind) -> Error {
-        observe::body_timeout(kind);
+        tracing::warn!(cause = %kind, "response body timed out");
         self.fail(Error::new(kind))
     }
 
     /// Ready when a read has waited too long.
     fn poll_limits(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ErrorKind> {
         let this = self.project();
-        let (deadline, idle_timeout) = (this.attempts.body_deadline, *this.idle_timeout);
-        if deadline.is_none() && idle_timeout == Duration::MAX {
-            return Poll::Pending;
-        }
-        this.wait.get_or_insert_with(|| Box::pin(Wait::default())).as_mut().poll(
-            cx,
-            deadline,
-            idle_timeout,
-        )
+        let deadline = this.attempts.body_deadline;
+        let idle_until = || expiry(Instant::now(), *this.idle_timeout);
+        *this.waiting_until = this.waiting_until.or_else(|| earlier(deadline, idle_until()));
+        let Some(until) = *this.waiting_until else { return Poll::Pending };
+        ready!(
+            this.alarm
+                .get_or_insert_with(|| Box::pin(Alarm::default()))
+                .as_mut()
+                .poll_until(cx, until)
+        );
+        Poll::Ready(if deadline == Some(until) {
+            ErrorKind::DeadlineExceeded
+        } else {
+            ErrorKind::IdleTimeout
+        })
     }
 }
 
 impl<B: Body<Error: Into<BoxError>>> ResponseBody<B> {
-    /// A body that is always ready has no timer, so its frames check the deadline. The frame
+    /// A body that is always ready never waits, so its frames check the deadline. The frame
     /// that completes the body is let through: it has arrived, and nothing more is awaited.
     fn is_late(&self) -> bool {
         self.attempts.body_deadline.is_some_and(|deadline| {
@@ -106,19 +114,18 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.as_mut().project();
-        let poll = match (this.direct.as_pin_mut(), this.held) {
+        let poll = match (this.direct.as_pin_mut(), this.ahead) {
             (Some(body), _) => body.poll_frame(cx).map_err(Into::into),
-            (None, Some(held)) => match held.as_mut().take_frame() {
+            (None, Some(ahead)) => match ahead.as_mut().take_frame() {
                 Some(frame) => return Poll::Ready(Some(Ok(frame))),
-                None => held.as_mut().poll_rest(cx),
+                None => ahead.as_mut().poll_rest(cx),
             },
             (None, None) => Poll::Ready(None),
         };
         Poll::Ready(match poll {
             Poll::Ready(Some(Ok(frame))) => {
-                let timed =
-                    self.as_mut().project().wait.as_mut().is_some_and(|wait| wait.as_mut().end());
-                Some(match !timed && frame.is_data() && self.is_late() {
+                *self.as_mut().project().waiting_until = None;
+                Some(match frame.is_data() && self.is_late() {
                     true => Err(self.time_out(ErrorKind::DeadlineExceeded)),
                     false => Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
                 })
@@ -133,15 +140,15 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.held {
-            Some(held) => held.is_end_stream(),
+        match &self.ahead {
+            Some(ahead) => ahead.is_end_stream(),
             None => self.direct.as_ref().is_none_or(Body::is_end_stream),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.held {
-            Some(held) => held.size_hint(),
+        match &self.ahead {
+            Some(ahead) => ahead.size_hint(),
             None => self.direct.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
         }
     }
@@ -153,10 +160,11 @@ impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
         Self {
             direct: None,
-            held: None,
+            ahead: None,
             attempts: Attempts::single(true, Duration::ZERO, StopReason::Success),
             idle_timeout: Duration::MAX,
-            wait: None,
+            alarm: None,
+            waiting_until: None,
         }
     }
 }

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use tower::BoxError;
 
 pin_project! {
-    pub(crate) struct Held<B> {
+    pub(crate) struct ReadAhead<B> {
         // Most bodies are one frame, which is kept as it is. More are copied into `joined`, so that
         // small frames cannot pin the transport's large read buffers.
         first: Bytes,
@@ -21,7 +21,7 @@ pin_project! {
         // An empty frame counts as one, so that an endless run of them reaches the limit too.
         read: usize,
         // Whether what has been read is a whole message, even if the body stays open.
-        settled: bool,
+        has_message: bool,
         trailers: Option<HeaderMap>,
         error: Option<BoxError>,
         #[pin]
@@ -29,10 +29,10 @@ pin_project! {
     }
 }
 
-impl<B> Held<B> {
+impl<B> ReadAhead<B> {
     pub(super) fn new(rest: Option<B>) -> Self {
         let (first, joined) = Default::default();
-        Self { first, joined, read: 0, settled: false, trailers: None, error: None, rest }
+        Self { first, joined, read: 0, has_message: false, trailers: None, error: None, rest }
     }
 
     /// Grows with every frame.
@@ -42,14 +42,21 @@ impl<B> Held<B> {
 
     /// The body, if all of it has arrived.
     pub(super) fn complete(&self) -> Option<&[u8]> {
-        (self.settled || (self.rest.is_none() && self.error.is_none())).then(|| self.data())
+        (self.has_message || (self.rest.is_none() && self.error.is_none())).then(|| self.data())
     }
 
-    pub(crate) fn settle(self: Pin<&mut Self>) {
-        *self.project().settled = true;
+    /// Says whether `is_enough` of the body has been read. If that ends with a JSON object, it then
+    /// counts as the whole body.
+    pub(crate) fn end_message_if(
+        self: Pin<&mut Self>,
+        is_enough: impl FnOnce(&[u8]) -> bool,
+    ) -> bool {
+        let enough = is_enough(self.data());
+        *self.project().has_message = enough && self.data().trim_ascii_end().ends_with(b"}");
+        enough
     }
 
-    pub(crate) fn data(&self) -> &[u8] {
+    fn data(&self) -> &[u8] {
         if self.joined.is_empty() { &self.first } else { &self.joined }
     }
 
@@ -74,7 +81,7 @@ impl<B> Held<B> {
     }
 }
 
-impl<B: Body<Error: Into<BoxError>>> Held<B> {
+impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
     /// Reads until the body ends, fails, or is over `limit`.
     pub(crate) fn poll_fill(self: Pin<&mut Self>, cx: &mut Context<'_>, limit: usize) -> Poll<()> {
         let mut this = self.project();
@@ -137,15 +144,15 @@ impl<B: Body<Error: Into<BoxError>>> Held<B> {
     }
 
     pub(super) fn size_hint(&self) -> SizeHint {
-        let held = self.data().len() as u64;
+        let read = self.data().len() as u64;
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut hint = SizeHint::new();
         // An exact size would let a proxy pass a failed body on as whole, or drop the trailers.
         if self.trailers.is_none() {
-            hint.set_lower(rest.lower().saturating_add(held));
+            hint.set_lower(rest.lower().saturating_add(read));
         }
         if let (None, Some(upper)) = (&self.error, rest.upper()) {
-            hint.set_upper(upper.saturating_add(held));
+            hint.set_upper(upper.saturating_add(read));
         }
         hint
     }

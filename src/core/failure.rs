@@ -1,0 +1,33 @@
+//! What is known about an attempt that failed.
+
+use super::attempts::Cause;
+use std::time::Duration;
+
+/// How far a request got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    NeverSent,
+    /// The server turned it away unprocessed.
+    Refused,
+    MayHaveRun,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure {
+    pub(crate) cause: Cause,
+    pub(crate) transient: bool,
+    pub(crate) reach: Reach,
+    /// Whether the server said that it is at a limit, even if that may not be its first answer.
+    pub(crate) rate_limited: bool,
+    /// Whether this is how a server fails while it starts.
+    pub(crate) starting_up: bool,
+    /// How long the server asked us to wait.
+    pub(crate) hint: Option<Duration>,
+}
+
+impl Failure {
+    pub(crate) fn new(cause: Cause, transient: bool, reach: Reach) -> Self {
+        let rate_limited = reach == Reach::Refused;
+        Self { cause, transient, reach, rate_limited, starting_up: false, hint: None }
+    }
+}

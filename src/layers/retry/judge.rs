@@ -1,0 +1,76 @@
+//! Whether a response is a failure, and the user's say in it.
+
+use super::Ending;
+use super::call::Call;
+use crate::core::attempts::Cause;
+use crate::core::failure::{Failure, Reach};
+use crate::layers::policy::{Outcome, Verdict};
+use crate::protocol::body::ResponseBody;
+use crate::protocol::classify::{self, Redirected, Reply};
+use crate::protocol::{grpc, repeat};
+use crate::providers;
+use http::{Response, StatusCode};
+
+fn reply<B>(response: &Response<ResponseBody<B>>) -> Reply<'_> {
+    Reply { body: response.body().complete(), ..Reply::head(response) }
+}
+
+/// What the built-in rules say of a response.
+#[inline]
+pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> Option<Failure> {
+    let (values, head, reply) = (&call.settings.values, &call.request.head, reply(response));
+    let mut failure =
+        match call.request.is_grpc.then(|| grpc::failure_code(reply.headers)).flatten() {
+            Some(code) => grpc::judge(code, reply.headers),
+            None => {
+                let findings = values
+                    .read_error_bodies
+                    .then(|| providers::errors::read(head.uri.path(), reply));
+                classify::response(reply, &values.statuses, findings.unwrap_or_default())?
+            }
+        };
+    let redirected = match response.extensions().get() {
+        // The APIs in a table are known not to answer a write with a redirect.
+        Some(Redirected::Possibly) => {
+            values.routes.iter().all(|table| table.get(&head.method, head.uri.path()).is_none())
+        }
+        redirected => redirected.is_some(),
+    };
+    if redirected && !values.assume_no_redirects {
+        failure.reach = Reach::MayHaveRun;
+    }
+    // The server is still working on the attempt whose reply was lost.
+    failure.transient |= reply.status == StatusCode::CONFLICT
+        && call.may_have_run
+        && repeat::has_idempotency_key(head)
+        && !reply.headers.contains_key("x-should-retry");
+    failure.hint = failure.hint.filter(|_| values.obey_hints);
+    Some(failure)
+}
+
+/// `failure` as the user's predicate, if there is one, amends it.
+#[inline]
+pub(super) fn ask_predicate<B>(
+    call: &Call,
+    ending: &Ending<B>,
+    failure: Option<Failure>,
+) -> Option<Failure> {
+    let Some(predicate) = &call.settings.hooks.predicate else { return failure };
+    let result = ending.as_ref().map(reply);
+    let verdict = match failure.filter(|failure| failure.transient) {
+        Some(failure) => failure.hint.map_or(Verdict::Transient, Verdict::TransientAfter),
+        None => Verdict::Final,
+    };
+    let verdict =
+        predicate(&Outcome { attempt: call.count, request: &call.request.head, result, verdict });
+    let transient = verdict != Verdict::Final;
+    let mut failure = failure.or_else(|| {
+        let cause = Cause::Status(result.ok().filter(|_| transient)?.status);
+        Some(Failure::new(cause, true, Reach::MayHaveRun))
+    })?;
+    failure.transient = transient;
+    if let Verdict::TransientAfter(delay) = verdict {
+        failure.hint = failure.hint.max(Some(delay));
+    }
+    Some(failure)
+}

@@ -1,0 +1,75 @@
+//! The caller's request, which each attempt sends a copy of.
+
+use crate::core::deadline::Deadline;
+use crate::protocol::body::{Replay, ReplayBody, is_stream};
+use crate::protocol::grpc::GrpcCall;
+use crate::protocol::repeat::Repeat;
+use crate::protocol::routes::Routes;
+use crate::providers;
+use crate::providers::prompt::Prompt;
+use http::HeaderMap;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::request::Parts;
+use std::mem;
+use std::sync::OnceLock;
+
+pub(super) struct Original {
+    pub(super) head: Parts,
+    pub(super) body: Replay,
+    pub(super) is_grpc: bool,
+    prompt: OnceLock<Prompt>,
+}
+
+impl Original {
+    #[inline]
+    pub(super) fn new(head: Parts, body: Replay) -> Self {
+        let is_grpc = cfg!(feature = "tonic") && head.extensions.get::<GrpcCall>().is_some();
+        Self { head, body, is_grpc, prompt: OnceLock::new() }
+    }
+
+    /// A copy to send, which carries `deadline`.
+    #[inline]
+    pub(super) fn copy(&mut self, deadline: Option<Deadline>) -> (Parts, ReplayBody) {
+        // Every copy is given the deadline, so a map that holds nothing else can be handed over.
+        let extensions = &mut self.head.extensions;
+        let spare = (extensions.len() == 1 && extensions.get::<Deadline>().is_some())
+            .then(|| mem::take(extensions));
+        let mut head = self.head.clone();
+        head.extensions = spare.unwrap_or(head.extensions);
+        deadline.inspect(|deadline| deadline.stamp(&mut head.extensions));
+        (head, self.body.next_body())
+    }
+
+    /// What the body asks for, if it is in memory.
+    fn prompt(&self) -> Option<&Prompt> {
+        self.prompt.get().or_else(|| {
+            let body = self.body.bytes()?;
+            Some(self.prompt.get_or_init(|| Prompt::read(&body)))
+        })
+    }
+
+    /// What its mark or one of `tables` says of sending it twice.
+    pub(super) fn declared(&self, tables: &[Routes]) -> Option<Repeat> {
+        Repeat::declared(&self.head, tables, || {
+            self.prompt().is_none_or(|prompt| prompt.has_effects)
+        })
+    }
+
+    pub(super) fn asks_for_stream(&self) -> bool {
+        let Parts { uri, headers, .. } = &self.head;
+        let in_query = |pair| matches!(pair, "stream=true" | "watch=true" | "watch=1" | "alt=sse");
+        let worth_reading = || {
+            self.prompt.get().is_some()
+                || self.body.bytes().is_some_and(|body| Prompt::may_stream(&body))
+        };
+        providers::streams(uri.path())
+            || uri.query().is_some_and(|query| query.split('&').any(in_query))
+            || is_stream(headers.get(ACCEPT))
+            || (worth_reading() && self.prompt().is_some_and(|prompt| prompt.stream))
+    }
+
+    /// Whether a response with these headers is a stream.
+    pub(super) fn gets_stream(&self, response: &HeaderMap) -> bool {
+        is_stream(response.get(CONTENT_TYPE)) || self.asks_for_stream()
+    }
+}

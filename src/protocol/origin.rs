@@ -1,0 +1,24 @@
+//! Which server a request is for.
+
+use http::header::HOST;
+use http::request::Parts;
+
+/// The request's scheme, host and port, without any credentials.
+pub(crate) fn origin(request: &Parts) -> String {
+    let uri = &request.uri;
+    let scheme = uri.scheme_str().unwrap_or("http");
+    let host = uri.host().or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default();
+    let (port, usual) = (uri.port(), if scheme == "https" { "443" } else { "80" });
+    let mut origin =
+        [scheme, "://", host, ":", port.as_ref().map_or(usual, |port| port.as_str())].concat();
+    origin.make_ascii_lowercase();
+    origin
+}
+
+#[test]
+fn an_origin_is_normalised_and_holds_no_credentials() {
+    let origin = |uri| origin(&http::Request::get(uri).body(()).unwrap().into_parts().0);
+    assert_eq!(origin("https://me:secret@API.example/a?b"), "https://api.example:443");
+    assert_eq!(origin("https://api.example:443"), "https://api.example:443");
+    assert_eq!(origin("http://api.example:81"), "http://api.example:81");
+}
