@@ -56,6 +56,10 @@ pub struct DeadlineService<S> {
     budget: Budget,
 }
 
+impl<S> DeadlineService<S> {
+    crate::layers::accessors!(inner);
+}
+
 impl<S, B> Service<Request<B>> for DeadlineService<S>
 where
     S: Service<Request<B>, Response: IntoResponse>,

@@ -25,6 +25,8 @@ pub struct Grpc<S> {
 }
 
 impl<S> Grpc<S> {
+    crate::layers::accessors!(inner);
+
     /// Puts `layers` over `channel`.
     pub fn new<C>(layers: impl Layer<GrpcChannel<C>, Service = S>, channel: C) -> Self {
         Self { inner: layers.layer(GrpcChannel { channel }) }
@@ -95,6 +97,10 @@ fn to_status(error: impl Into<BoxError>) -> Status {
 #[derive(Clone, Debug)]
 pub struct GrpcChannel<C> {
     channel: C,
+}
+
+impl<S> GrpcChannel<S> {
+    crate::layers::accessors!(channel);
 }
 
 impl<C: Service<Request<tonic::body::Body>>> Service<Request<ReplayBody>> for GrpcChannel<C> {

@@ -1,5 +1,26 @@
 //! The middleware, and its settings.
 
+/// Expands to the accessors that Tower's services have, for an inner service `S` at `self.$field`.
+macro_rules! accessors {
+    ($($field:ident).+) => {
+        /// Gets a reference to the inner service.
+        pub fn get_ref(&self) -> &S {
+            &self.$($field).+
+        }
+
+        /// Gets a mutable reference to the inner service.
+        pub fn get_mut(&mut self) -> &mut S {
+            &mut self.$($field).+
+        }
+
+        /// Consumes `self`, returning the inner service.
+        pub fn into_inner(self) -> S {
+            self.$($field).+
+        }
+    };
+}
+pub(crate) use accessors;
+
 pub(crate) mod budget;
 pub(crate) mod hedge;
 pub(crate) mod observe;

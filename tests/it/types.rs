@@ -58,3 +58,17 @@ async fn an_axum_handler_can_proxy_through_a_stack_over_boxed_types() {
     assert_eq!(text(client(false).request(request).await.unwrap()).await.unwrap(), "ok");
     assert!(mock.seen().into_iter().all(|seen| seen.body.unwrap().0 == "payload"));
 }
+
+#[test]
+fn each_service_gives_its_inner_one_back() {
+    let layers = tower::ServiceBuilder::new()
+        .layer(TimeoutBudgetLayer::new(secs(1)))
+        .layer(ResumeLayer::default())
+        .layer(RetryLayer::default())
+        .layer(preset::api())
+        .layer(HedgeLayer::default());
+    let mut service = layers.service(1);
+    *service.get_mut().get_mut().get_mut().get_mut().get_mut() += 1;
+    assert_eq!(*service.get_ref().get_ref().get_ref().get_ref().get_ref(), 2);
+    assert_eq!(service.into_inner().into_inner().into_inner().into_inner().into_inner(), 2);
+}

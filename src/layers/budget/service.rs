@@ -15,6 +15,10 @@ pub struct TimeoutBudget<S> {
     pub(super) budget: Budget,
 }
 
+impl<S> TimeoutBudget<S> {
+    crate::layers::accessors!(inner);
+}
+
 impl<S: Clone> TimeoutBudget<S> {
     /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
     #[inline]

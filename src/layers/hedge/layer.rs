@@ -99,6 +99,10 @@ pub struct Hedge<S> {
     layer: HedgeLayer,
 }
 
+impl<S> Hedge<S> {
+    crate::layers::accessors!(inner);
+}
+
 impl<S, B, R> Service<Request<B>> for Hedge<S>
 where
     S: Service<Request<ReplayBody>, Response = Response<R>> + Clone,

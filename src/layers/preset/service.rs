@@ -17,6 +17,10 @@ pub struct Backstop<S> {
     pub(super) retry: Retry<S>,
 }
 
+impl<S> Backstop<S> {
+    crate::layers::accessors!(retry.inner);
+}
+
 impl<S: Clone> Backstop<S> {
     /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
     #[inline]

@@ -53,6 +53,10 @@ pub struct Resume<S> {
     inner: S,
 }
 
+impl<S> Resume<S> {
+    crate::layers::accessors!(inner);
+}
+
 impl<S, B, R> Service<Request<B>> for Resume<S>
 where
     S: Service<Request<ReplayBody>, Response = Response<R>, Error: Into<BoxError>, Future: Send>

@@ -17,6 +17,10 @@ pub struct Retry<S> {
     pub(crate) policy: RetryPolicy,
 }
 
+impl<S> Retry<S> {
+    crate::layers::accessors!(inner);
+}
+
 impl<S: Clone> Retry<S> {
     /// Sends a request, with no need for `&mut self` or `ready()`.
     #[inline]
