@@ -7,7 +7,10 @@ use std::time::Duration;
 pub(crate) struct Backoff {
     pub(crate) initial: Duration,
     pub(crate) factor: f64,
-    pub(crate) max: Duration,
+    /// The maximum that the user has set.
+    pub(crate) max: Option<Duration>,
+    /// The maximum otherwise, unless `initial` is longer.
+    pub(crate) default_max: Duration,
     pub(crate) jitter: f64,
 }
 
@@ -15,7 +18,8 @@ impl Backoff {
     pub(crate) const DEFAULT: Self = Self {
         initial: Duration::from_millis(500),
         factor: 2.0,
-        max: Duration::from_secs(8),
+        max: None,
+        default_max: Duration::from_secs(8),
         jitter: 0.25,
     };
 
@@ -23,7 +27,8 @@ impl Backoff {
     pub(crate) fn delay(&self, earlier: u32, random: f64) -> Duration {
         let grown = seconds(self.initial.as_secs_f64() * self.factor.powf(earlier.into()));
         // Jitter comes after the cap, so that callers who have reached it stay apart.
-        grown.min(self.max).min(FOREVER).mul_f64(1.0 - self.jitter * random)
+        let max = self.max.unwrap_or(self.default_max.max(self.initial));
+        grown.min(max).min(FOREVER).mul_f64(1.0 - self.jitter * random)
     }
 
     /// What is added to a server's hint, so that those who got the same one return apart.
@@ -57,7 +62,7 @@ mod tests {
         let huge = Backoff {
             initial: Duration::MAX,
             factor: f64::INFINITY,
-            max: Duration::MAX,
+            max: Some(Duration::MAX),
             ..DEFAULT
         };
         assert_eq!(huge.delay(u32::MAX, 0.0), FOREVER);

@@ -125,3 +125,20 @@ fn a_senseless_setting_is_refused_by_name() {
         assert!(message.starts_with(name), "{message}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_order_of_the_backoff_setters_does_not_matter() {
+    let (initial, max) = (secs(3), secs(1));
+    assert_eq!(
+        times(exact().initial_backoff(initial).max_backoff(max), reset()).await,
+        [0, 1000, 2000]
+    );
+    assert_eq!(
+        times(exact().max_backoff(max).initial_backoff(initial), reset()).await,
+        [0, 1000, 2000]
+    );
+    let mock = Mock::new([reset()]);
+    let preset = tower_backstop::preset::api().jitter(0.0).initial_backoff(secs(6));
+    preset.service(mock.clone()).request(get()).await.unwrap_err();
+    assert_eq!(mock.times(), [0, 6000, 12_000]);
+}

@@ -29,18 +29,15 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.startup_wait = wait)
         }
 
-        /// The first pause. A lower [`max_backoff`](Self::max_backoff) that is already set rises to
-        /// meet it. No pause is shorter than 1 ms. Default: 500 ms.
-        pub fn initial_backoff(self, pause: std::time::Duration) -> Self {
-            self.edit(move |s| {
-                s.values.rules.backoff.initial = pause;
-                s.values.rules.backoff.max = s.values.rules.backoff.max.max(pause);
-            })
+        /// The delay before the first retry. No delay is shorter than 1 ms. Default: 500 ms.
+        pub fn initial_backoff(self, delay: std::time::Duration) -> Self {
+            self.edit(move |s| s.values.rules.backoff.initial = delay)
         }
 
-        /// The longest pause, unless the server asks for more. Default: 8 s.
-        pub fn max_backoff(self, pause: std::time::Duration) -> Self {
-            self.edit(move |s| s.values.rules.backoff.max = pause)
+        /// The longest delay, unless the server asks for more. It also caps the first.
+        /// Default: 8 s, or [`initial_backoff`](Self::initial_backoff) if that is longer.
+        pub fn max_backoff(self, delay: std::time::Duration) -> Self {
+            self.edit(move |s| s.values.rules.backoff.max = Some(delay))
         }
 
         /// What each pause is multiplied by for the next. Default: 2.

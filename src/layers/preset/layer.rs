@@ -50,6 +50,10 @@ impl Preset {
         )
     }
 
+    pub(super) fn default_max_backoff(self, delay: Duration) -> Self {
+        self.edit(|settings| settings.values.rules.backoff.default_max = delay)
+    }
+
     setters!();
 
     fn edit(self, change: impl FnOnce(&mut Settings)) -> Self {

@@ -23,7 +23,7 @@ const fn secs(seconds: u64) -> Duration {
 pub fn api() -> Preset {
     Preset::new(secs(30), RetryPolicy::default())
         .attempt_timeout(secs(10))
-        .max_backoff(secs(5))
+        .default_max_backoff(secs(5))
         .buffer_response(BUFFER)
 }
 
@@ -49,7 +49,7 @@ pub fn llm() -> Preset {
 pub fn local_llm() -> Preset {
     Preset::new(secs(1800), RetryPolicy::default())
         .startup_wait(secs(300))
-        .max_backoff(secs(2))
+        .default_max_backoff(secs(2))
         .read_error_bodies(true)
         .routes(Routes::inference())
 }
@@ -69,7 +69,7 @@ pub fn batch() -> Preset {
     Preset::new(Duration::MAX, RetryPolicy::default())
         .max_attempts(20)
         .model_timeouts()
-        .max_backoff(secs(60))
+        .default_max_backoff(secs(60))
         .max_hint(secs(900))
         .throttle(Throttle::new())
         .read_error_bodies(true)
