@@ -21,15 +21,12 @@ use tokio::time::Instant;
 use tower::BoxError;
 use tracing::Span;
 
-/// An attempt's outcome, and what the built-in rules say of it.
-pub(super) type Attempted<B> = (Ending<B>, Option<Failure>);
-
 pin_project! {
-    pub(super) struct Attempt<F, B> {
+    pub(super) struct Attempt<F> {
         // `None` once the response head has come.
         #[pin]
         future: Option<F>,
-        held: Option<(Response<ResponseBody<B>>, Hold)>,
+        hold: Option<Hold>,
         sent: Sent,
         span: Span,
     }
@@ -43,18 +40,15 @@ struct Sent {
     connection: Option<Connection>,
 }
 
-impl<F, B, E> Attempt<F, B>
+impl<F, B, E> Attempt<F>
 where
     F: Future<Output = Result<Response<B>, E>>,
     E: Into<BoxError>,
     B: Body<Error: Into<BoxError>>,
 {
     #[inline]
-    pub(super) fn send(
-        call: &mut Call,
-        mut now: Instant,
-        send: impl FnOnce(Request<ReplayBody>) -> F,
-    ) -> Self {
+    pub(super) fn send(call: &mut Call, send: impl FnOnce(Request<ReplayBody>) -> F) -> Self {
+        let mut now = call.now();
         let span = observe::attempt(&call.request.head, call.count);
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
         let (mut head, mut body) = call.request.copy(call.deadline);
@@ -62,7 +56,7 @@ where
             let timeout = if body.is_upload() { Duration::MAX } else { timeout };
             forward_deadline(call, &mut head.headers, now, timeout);
         }
-        call.begin_attempt(now);
+        call.begin_attempt();
         if let Some(hook) = &call.settings.hooks.before_attempt {
             hook(call.count, &mut head);
             // gRPC's header already states this attempt's end, which must not come before ours.
@@ -73,21 +67,27 @@ where
         let mut request = Request::from_parts(head, body);
         let connection = multiplexed.then(|| Connection::watch(&mut request, now)).flatten();
         let future = Some(span.in_scope(|| send(request)));
-        Self { future, held: None, sent: Sent { at: now, timeout, progress, connection }, span }
+        Self { future, hold: None, sent: Sent { at: now, timeout, progress, connection }, span }
     }
 
+    /// Writes the attempt's `outcome`, and gives what the built-in rules say of it.
     #[inline]
     pub(super) fn poll(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         call: &Call,
-    ) -> Poll<Attempted<B>> {
+        outcome: &mut Option<Ending<B>>,
+    ) -> Poll<Option<Failure>> {
         let mut this = self.project();
         let (sent, _entered) = (&*this.sent, this.span.enter());
         if let Some(future) = this.future.as_mut().as_pin_mut() {
             let Poll::Ready(result) = future.poll(cx) else {
                 ready!(call.poll_timeout(sent.until()));
-                return Poll::Ready(sent.cut_off(call, Error::new(ErrorKind::AttemptTimeout)));
+                return Poll::Ready(sent.cut_off(
+                    call,
+                    Error::new(ErrorKind::AttemptTimeout),
+                    outcome,
+                ));
             };
             this.future.set(None);
             if call.request.is_grpc
@@ -95,47 +95,42 @@ where
                 && let Some(kind) = sent.timed_out(call, Instant::now())
             {
                 // The channel or the server was quicker to act on our own `grpc-timeout`.
-                return Poll::Ready(sent.cut_off(call, Error::new(kind)));
+                return Poll::Ready(sent.cut_off(call, Error::new(kind), outcome));
             }
-            let response = match result {
-                Ok(response) => response,
-                Err(error) => return Poll::Ready(sent.failed(call, error.into())),
-            };
-            call.settings.shared.versions.record(Some(response.version()));
-            let (hold, response) = (Hold::new(call, &response), response.map(ResponseBody::new));
-            let Some(hold) = hold else { return Poll::Ready(answered(call, response)) };
-            *this.held = Some((response, hold));
+            match result {
+                Ok(response) => {
+                    call.settings.shared.versions.record(Some(response.version()));
+                    *this.hold = Hold::new(call, &response);
+                    *outcome = Some(Ok(response.map(ResponseBody::new)));
+                }
+                Err(source) => {
+                    let (error, failure) = sent.failed(call, source.into());
+                    *outcome = Some(Err(error));
+                    return Poll::Ready(Some(failure));
+                }
+            }
         }
-        let (response, hold) = this.held.as_mut().expect("polled after completion");
-        let result = ready!(hold.poll(cx, call, response.body_mut()));
-        let (response, _) = this.held.take().expect("checked above");
-        Poll::Ready(match result {
-            Ok(()) => answered(call, response),
-            Err(error) => sent.cut_off(call, error.after(Some(Cause::Status(response.status())))),
-        })
+        let Some(Ok(response)) = outcome else { panic!("polled after completion") };
+        if let Some(hold) = this.hold
+            && let Err(error) = ready!(hold.poll(cx, call, response.body_mut()))
+        {
+            return Poll::Ready(sent.cut_off(call, error, outcome));
+        }
+        Poll::Ready(judge::response(call, response))
     }
 
     /// Ends the attempt, because the call's deadline has passed.
-    pub(super) fn expire(self: Pin<&mut Self>, call: &Call) -> Attempted<B> {
-        let (this, error) = (self.project(), Error::new(ErrorKind::DeadlineExceeded));
-        let Some((response, hold)) = this.held.take() else {
-            return this.sent.cut_off(call, error);
-        };
-        let body_deadline = call
-            .deadline
-            .and_then(|deadline| deadline.of_body(|| call.request.gets_stream(response.headers())));
-        if hold.needs_whole_body() && body_deadline == call.head_deadline() {
-            return this.sent.cut_off(call, error.after(Some(Cause::Status(response.status()))));
+    pub(super) fn expire(&self, call: &Call, outcome: &mut Option<Ending<B>>) -> Option<Failure> {
+        if let (Some(hold), Some(Ok(response))) = (&self.hold, &outcome) {
+            let is_stream = || call.request.gets_stream(response.headers());
+            let body_deadline = call.deadline.and_then(|deadline| deadline.of_body(is_stream));
+            if !hold.needs_whole_body() || body_deadline != call.head_deadline() {
+                // The head came in time.
+                return judge::response(call, response);
+            }
         }
-        // The head came in time.
-        answered(call, response)
+        self.sent.cut_off(call, Error::new(ErrorKind::DeadlineExceeded), outcome)
     }
-}
-
-#[inline]
-fn answered<B>(call: &Call, response: Response<ResponseBody<B>>) -> Attempted<B> {
-    let failure = judge::response(call, &response);
-    (Ok(response), failure)
 }
 
 impl Sent {
@@ -151,28 +146,36 @@ impl Sent {
     }
 
     /// The attempt ran out of time, or its response body broke.
-    fn cut_off<B>(&self, call: &Call, error: Error) -> Attempted<B> {
+    fn cut_off<B>(
+        &self,
+        call: &Call,
+        error: Error,
+        outcome: &mut Option<Ending<B>>,
+    ) -> Option<Failure> {
         if error.is_timeout() {
             call.settings.shared.versions.record(None);
             self.connection.iter().for_each(Connection::retire);
         }
         let failure = Failure::new(Cause::Error(error.kind()), true, Reach::MayHaveRun);
+        let status =
+            outcome.take().and_then(Result::ok).map(|response| Cause::Status(response.status()));
         // A body's error carries the account of its head, which this attempt has already been given.
-        (Err(error.after(call.cause()).with_attempts(Error::UNCOUNTED)), Some(failure))
+        *outcome = Some(Err(error.after(status.or(call.cause())).with_attempts(Error::UNCOUNTED)));
+        Some(failure)
     }
 
     /// The inner service gave an error.
-    fn failed<B>(&self, call: &Call, source: BoxError) -> Attempted<B> {
+    fn failed(&self, call: &Call, source: BoxError) -> (Error, Failure) {
         let own_transport = call.request.head.extensions.get::<OwnTransport>().is_some();
         let evidence = transport::Evidence {
             no_redirects: own_transport || call.settings.values.assume_no_redirects,
             body_read: self.progress.as_ref().is_some_and(Progress::was_read),
         };
         let (error, failure) = transport::judge(source, evidence);
-        let Some(own) = call.request.body.error() else { return (Err(error), Some(failure)) };
+        let Some(own) = call.request.body.error() else { return (error, failure) };
         // The transport's error only echoes the body's, but may hold the account of a layer beneath.
         let failure = Failure::new(Cause::Error(own.kind()), false, Reach::MayHaveRun);
-        (Err(own.with_attempts(error.attempts())), Some(failure))
+        (own.with_attempts(error.attempts()), failure)
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Call {
     pub(super) deadline: Option<Deadline>,
     /// With no budget, the call starts at its first poll.
     started: Option<Instant>,
+    /// When the clock was last read.
+    now: Option<Instant>,
     pub(super) count: u32,
     pub(super) may_have_run: bool,
     schedule: Schedule,
@@ -62,6 +64,7 @@ impl Call {
             settings,
             deadline,
             started: earlier.map(|earlier| earlier.started).or(started),
+            now: None,
             count: earlier.map_or(0, |earlier| earlier.attempts.count),
             may_have_run: earlier.is_some_and(|earlier| earlier.attempts.may_have_run),
             schedule: earlier.map(|earlier| earlier.schedule).unwrap_or_default(),
@@ -72,15 +75,27 @@ impl Call {
         }
     }
 
-    /// Starts the call's clock, unless its budget or its first attempt has.
+    /// The loop reads the clock after each wait, and everything up to the next goes by that.
     #[inline]
-    pub(super) fn start(&mut self) {
-        self.started.get_or_insert_with(Instant::now);
+    pub(super) fn read_clock(&mut self) {
+        self.now = Some(Instant::now());
+        self.started = self.started.or(self.now);
     }
 
     #[inline]
-    fn elapsed(&mut self, now: Instant) -> Duration {
-        now - *self.started.get_or_insert(now)
+    pub(super) fn now(&self) -> Instant {
+        self.now.expect("the clock has been read")
+    }
+
+    #[inline]
+    fn elapsed(&self) -> Duration {
+        self.started.map_or(Duration::ZERO, |started| self.now() - started)
+    }
+
+    #[inline]
+    pub(super) fn is_out_of_time(&mut self) -> bool {
+        self.read_clock();
+        self.is_expired(self.now())
     }
 
     #[inline]
@@ -116,11 +131,10 @@ impl Call {
 
     /// Counts an attempt that is being sent.
     #[inline]
-    pub(super) fn begin_attempt(&mut self, now: Instant) {
-        let elapsed = self.elapsed(now);
+    pub(super) fn begin_attempt(&mut self) {
         self.count = self.count.saturating_add(1);
         self.token.iter_mut().for_each(Token::spend);
-        self.is_last = self.schedule.is_last(&self.settings.values.rules, elapsed);
+        self.is_last = self.schedule.is_last(&self.settings.values.rules, self.elapsed());
         if self.is_last {
             self.request.body.stop_recording();
         }
@@ -128,31 +142,31 @@ impl Call {
 
     /// Tells the quota and the throttle how an attempt ended.
     #[inline]
-    pub(super) fn report(&mut self, failure: Option<Failure>, now: Instant) -> Option<Report> {
+    pub(super) fn report(&mut self, failure: Option<Failure>) -> Option<Report> {
         let (Settings { values, shared, .. }, token) = (&*self.settings, self.token.take());
         let transient = failure.is_some_and(|failure| failure.transient);
         let answered =
             !transient && failure.is_none_or(|failure| !matches!(failure.cause, Cause::Error(_)));
         if values.use_quota && (transient || answered) {
-            shared.quota.record(|| self.key(), answered, token.is_some(), now);
+            shared.quota.record(|| self.key(), answered, token.is_some(), self.now());
         }
         let ticket = self.ticket.take()?;
         if let Some(failure) = failure.filter(|failure| failure.transient && failure.rate_limited) {
             // A hint that nobody would obey must not hold the others back either.
-            return ticket.refused(failure.hint.filter(|&hint| hint <= values.rules.max_hint), now);
+            return ticket
+                .refused(failure.hint.filter(|&hint| hint <= values.rules.max_hint), self.now());
         }
-        ticket.accepted(now);
+        ticket.accepted(self.now());
         None
     }
 
-    /// Takes note of how an attempt ended. Gives the delay before the next, or the reason to stop.
+    /// Takes note of how an attempt ended. Gives the time of the next, or the reason to stop.
     #[inline]
     pub(super) fn decide<B>(
         &mut self,
         ending: &Ending<B>,
         failure: Option<Failure>,
-        now: Instant,
-    ) -> Result<Duration, StopReason> {
+    ) -> Result<Instant, StopReason> {
         // One of our layers beneath may have made several requests of this attempt, or none.
         let nested = match ending {
             Ok(response) => response.extensions().get::<Attempts>().copied(),
@@ -174,7 +188,7 @@ impl Call {
             |stop: &StopReason| !matches!(stop, StopReason::Success | StopReason::NotTransient);
         nested.map(|nested| nested.stop).filter(gave_up).map_or(Ok(()), Err)?;
         let failure = failure.ok_or(StopReason::Success)?;
-        if ending.is_err() && self.is_expired(now) {
+        if ending.is_err() && self.is_expired(self.now()) {
             return Err(StopReason::Deadline);
         }
         if failure.transient
@@ -185,14 +199,15 @@ impl Call {
         if failure.transient && !self.is_last && !self.request.body.can_replay() {
             return Err(StopReason::BodyNotReplayable);
         }
-        let delay = self.next_delay(&failure, now)?;
+        let delay = self.next_delay(&failure)?;
         observe::retry(&self.request.head, self.count, failure.cause, delay);
         self.settings.hooks.on_retry.iter().for_each(|hook| hook(self.count, failure.cause, delay));
-        Ok(delay)
+        Ok(self.now() + delay)
     }
 
-    /// At the end of a delay: a further delay if the quota skips this retry, or none.
-    pub(super) fn ask_quota(&mut self, now: Instant) -> Result<Option<Duration>, StopReason> {
+    /// At the end of a delay: the end of another if the quota skips this retry, or none.
+    pub(super) fn ask_quota(&mut self) -> Result<Option<Instant>, StopReason> {
+        self.read_clock();
         let Settings { values, shared, .. } = &*self.settings;
         let failure = self.failure.expect("only a failure is retried");
         if !self.request.body.can_replay() {
@@ -202,32 +217,29 @@ impl Call {
         if !values.use_quota || (shared.throttle.is_some() && failure.rate_limited) {
             return Ok(None);
         }
-        self.token = shared.quota.take(&self.key(), now);
+        self.token = shared.quota.take(&self.key(), self.now());
         if self.token.is_some() {
             return Ok(None);
         }
         observe::skipped(&self.request.head);
-        self.next_delay(&Failure { hint: None, ..failure }, now)
-            .map(Some)
+        self.next_delay(&Failure { hint: None, ..failure })
+            .map(|delay| Some(self.now() + delay))
             .map_err(|_| StopReason::Quota)
     }
 
-    fn next_delay(&mut self, failure: &Failure, now: Instant) -> Result<Duration, StopReason> {
-        let elapsed = self.elapsed(now);
-        let time_left = self.head_deadline().map_or(Duration::MAX, |deadline| deadline - now);
-        self.schedule.next(
-            &self.settings.values.rules,
-            failure,
-            elapsed,
-            time_left,
-            fastrand::f64(),
-        )
+    fn next_delay(&mut self, failure: &Failure) -> Result<Duration, StopReason> {
+        let elapsed = self.elapsed();
+        let time_left =
+            self.head_deadline().map_or(Duration::MAX, |deadline| deadline - self.now());
+        self.schedule
+            .next(&self.settings.values.rules, failure, elapsed, time_left, fastrand::f64())
+            .inspect(|&delay| observe::paused(delay))
     }
 
     /// Gives the call's last outcome its account, and its body its limits.
     #[inline]
-    pub(super) fn finish<B>(&mut self, ending: &mut Ending<B>, stop: StopReason, now: Instant) {
-        let (count, may_have_run, elapsed) = (self.count, self.may_have_run, self.elapsed(now));
+    pub(super) fn finish<B>(&mut self, ending: &mut Ending<B>, stop: StopReason) {
+        let (count, may_have_run, elapsed) = (self.count, self.may_have_run, self.elapsed());
         let mut attempts = Attempts {
             count,
             elapsed,
@@ -242,7 +254,7 @@ impl Call {
             Err(error) => return *error = error.clone().with_attempts(attempts),
         };
         let (method, status) = (&self.request.head.method, response.status());
-        redirect::leave(Hop::after(method, response, || self.carried(attempts, status, now)));
+        redirect::leave(Hop::after(method, response, || self.carried(attempts, status)));
         if !is_upgrade(method, status) {
             let is_stream = || self.request.gets_stream(response.headers());
             attempts.body_deadline = self.deadline.and_then(|deadline| deadline.of_body(is_stream));
@@ -254,7 +266,7 @@ impl Call {
     }
 
     /// What the next hop of a redirect needs.
-    fn carried(&self, attempts: Attempts, status: StatusCode, now: Instant) -> Extensions {
+    fn carried(&self, attempts: Attempts, status: StatusCode) -> Extensions {
         let (own, mut carried) = (&self.request.head.extensions, Extensions::new());
         // A 307 or a 308 moves the request to a route that the tables may not have.
         let tables = if matches!(status.as_u16(), 307 | 308) {
@@ -269,7 +281,7 @@ impl Call {
         carried.insert(Earlier {
             attempts,
             schedule: self.schedule,
-            started: now - attempts.elapsed,
+            started: self.now() - attempts.elapsed,
         });
         carried
     }

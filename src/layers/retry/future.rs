@@ -1,13 +1,13 @@
 //! The retry loop: admission, readiness, attempt, backoff, and round again.
 
-use super::attempt::{Attempt, Attempted};
+use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
 use crate::core::alarm::{self, Alarm};
 use crate::core::attempts::StopReason;
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind};
-use crate::layers::observe;
+use crate::core::failure::Failure;
 use crate::layers::policy::{Budget, RetryPolicy};
 use crate::limits::throttle::{Admission, Report};
 use crate::protocol::body::ReplayBody;
@@ -17,10 +17,8 @@ use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use std::fmt;
-use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
@@ -32,7 +30,7 @@ pin_project! {
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, F, B> {
         #[pin]
-        state: State<F, B>,
+        state: State<F>,
         #[pin]
         alarm: Alarm,
         // Dropped when the call ends, so that a finished future holds nothing.
@@ -42,11 +40,11 @@ pin_project! {
 
 pin_project! {
     #[project = StateProj]
-    enum State<F, B> {
+    enum State<F> {
         Start,
         Admit { admission: Admission },
         Ready,
-        Attempt { #[pin] attempt: Attempt<F, B> },
+        Attempt { #[pin] attempt: Attempt<F> },
         Backoff { until: Instant, report: Option<Report> },
     }
 }
@@ -54,8 +52,8 @@ pin_project! {
 struct Retrying<S, B> {
     service: S,
     call: Call,
-    /// The latest failure, which is returned if no other attempt happens.
-    last: Option<Box<Ending<B>>>,
+    /// Of the latest attempt. It is returned if no other attempt happens.
+    outcome: Option<Ending<B>>,
 }
 
 impl<S, F, B> Retrying<S, B>
@@ -65,114 +63,84 @@ where
     F: Future<Output = Result<Response<B>, S::Error>>,
     B: Body<Error: Into<BoxError>>,
 {
+    /// Ready with the reason to stop.
     #[inline]
     fn poll_loop(
         &mut self,
-        mut state: Pin<&mut State<F, B>>,
+        mut state: Pin<&mut State<F>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Ending<B>> {
+    ) -> Poll<StopReason> {
         loop {
             let next = match state.as_mut().project() {
-                StateProj::Start => self.admit(),
+                StateProj::Start => Ok(self.admit()),
                 StateProj::Admit { admission } => {
                     self.call.ticket = ready!(admission.as_mut().poll(cx));
-                    if self.call.ticket.is_none() {
-                        return Poll::Ready(self.give_up(StopReason::Deadline));
-                    }
-                    State::Ready
+                    self.call.ticket.as_ref().map(|_| State::Ready).ok_or(StopReason::Deadline)
                 }
-                StateProj::Ready => {
-                    let now = Instant::now();
-                    if self.call.is_expired(now) {
-                        return Poll::Ready(self.give_up(StopReason::Deadline));
+                StateProj::Ready if self.call.is_out_of_time() => Err(StopReason::Deadline),
+                StateProj::Ready => match ready!(self.service.poll_ready(cx)) {
+                    Ok(()) => {
+                        self.outcome = None;
+                        let send = |request| self.service.call(request);
+                        Ok(State::Attempt { attempt: Attempt::send(&mut self.call, send) })
                     }
                     // A service that fails to get ready may not be used again.
-                    if let Err(error) = ready!(self.service.poll_ready(cx)) {
-                        let error = transport::not_ready(error.into());
-                        return Poll::Ready(self.last_or(error, StopReason::NotTransient));
+                    Err(error) => {
+                        self.outcome.get_or_insert(Err(transport::not_ready(error.into())));
+                        Err(StopReason::NotTransient)
                     }
-                    self.last = None;
-                    let send = |request| self.service.call(request);
-                    State::Attempt { attempt: Attempt::send(&mut self.call, now, send) }
-                }
+                },
                 StateProj::Attempt { attempt } => {
-                    match self.review(ready!(attempt.poll(cx, &self.call))) {
-                        ControlFlow::Continue(backoff) => backoff,
-                        ControlFlow::Break(ending) => return Poll::Ready(ending),
-                    }
+                    let failure = ready!(attempt.poll(cx, &self.call, &mut self.outcome));
+                    self.review(failure)
                 }
                 StateProj::Backoff { until, report } => {
                     report.take_if(|report| report.as_mut().poll(cx).is_ready());
                     ready!(alarm::poll_until(*until));
-                    let now = Instant::now();
-                    match self.call.ask_quota(now) {
-                        Ok(None) => self.admit(),
-                        Ok(Some(delay)) => backoff(now, delay, None),
-                        Err(stop) => return Poll::Ready(self.give_up(stop)),
-                    }
+                    self.call.ask_quota().map(|skipped| match skipped {
+                        Some(until) => State::Backoff { until, report: None },
+                        None => self.admit(),
+                    })
                 }
             };
-            state.set(next);
+            match next {
+                Ok(next) => state.set(next),
+                Err(stop) => return Poll::Ready(stop),
+            }
         }
     }
 
     #[inline]
-    fn admit(&mut self) -> State<F, B> {
+    fn admit(&mut self) -> State<F> {
         let Some(admission) = self.call.admission() else { return State::Ready };
         // An instance that has been readied may hold a permit, which must not wait in the queue.
         self.service = self.service.clone();
         State::Admit { admission }
     }
 
-    /// Ends the call with this attempt, or keeps its outcome and backs off.
+    /// Backs off after an attempt, or gives the reason to stop.
     #[inline]
-    fn review(
-        &mut self,
-        (mut ending, failure): Attempted<B>,
-    ) -> ControlFlow<Ending<B>, State<F, B>> {
-        let (call, now) = (&mut self.call, Instant::now());
-        let failure = judge::ask_predicate(call, &ending, failure);
-        let report = call.report(failure, now);
-        let delay = match call.decide(&ending, failure, now) {
-            Ok(delay) => delay,
-            Err(stop) => {
-                call.finish(&mut ending, stop, now);
-                return ControlFlow::Break(ending);
-            }
-        };
-        match ending {
+    fn review(&mut self, failure: Option<Failure>) -> Result<State<F>, StopReason> {
+        let (call, outcome) =
+            (&mut self.call, self.outcome.as_ref().expect("an attempt has ended"));
+        call.read_clock();
+        let failure = judge::ask_predicate(call, outcome, failure);
+        let report = call.report(failure);
+        let until = call.decide(outcome, failure)?;
+        match outcome {
             // The response may yet be returned, and its server may still want the upload.
             Ok(_) => call.request.body.pause(),
             Err(_) => call.request.body.revoke(),
         }
-        self.last = Some(Box::new(ending));
-        ControlFlow::Continue(backoff(now, delay, report))
+        Ok(State::Backoff { until, report })
     }
 
-    /// Ends the call, because its deadline has passed.
-    fn expire(&mut self, state: Pin<&mut State<F, B>>) -> Ending<B> {
-        if let StateProj::Attempt { attempt } = state.project()
-            && let ControlFlow::Break(ending) = self.review(attempt.expire(&self.call))
-        {
-            return ending;
-        }
-        self.give_up(StopReason::Deadline)
+    /// Stops, because the deadline has passed.
+    fn expire(&mut self, state: Pin<&mut State<F>>) -> StopReason {
+        let StateProj::Attempt { attempt } = state.project() else { return StopReason::Deadline };
+        let failure = attempt.expire(&self.call, &mut self.outcome);
+        self.review(failure).err().unwrap_or(StopReason::Deadline)
     }
-
-    fn give_up(&mut self, stop: StopReason) -> Ending<B> {
-        self.last_or(Error::new(ErrorKind::DeadlineExceeded), stop)
-    }
-
-    fn last_or(&mut self, error: Error, stop: StopReason) -> Ending<B> {
-        let mut ending = self.last.take().map_or(Err(error), |last| *last);
-        self.call.finish(&mut ending, stop, Instant::now());
-        ending
-    }
-}
-
-fn backoff<F, B>(now: Instant, delay: Duration, report: Option<Report>) -> State<F, B> {
-    observe::paused(delay);
-    State::Backoff { until: now + delay, report }
 }
 
 impl<S, F, B> Future for ResponseFuture<S, F, B>
@@ -195,17 +163,20 @@ where
         let deadline = retrying.call.head_deadline();
         let poll =
             this.alarm.poll_within(cx, deadline, |cx| retrying.poll_loop(this.state.as_mut(), cx));
-        if poll.is_pending() {
-            retrying.call.start();
-            // Reading the failed response lets its connection be reused.
-            if let Some(Ok(response)) = retrying.last.as_deref_mut() {
+        if !matches!(*this.state, State::Attempt { .. }) {
+            retrying.call.read_clock();
+            // Reading the failed response while we wait lets its connection be reused.
+            if let (Poll::Pending, Some(Ok(response))) = (poll, &mut retrying.outcome) {
                 response.body_mut().read_ahead().drain(cx, KEEP_LIMIT);
             }
         }
-        let ending = ready!(poll).unwrap_or_else(|| retrying.expire(this.state.as_mut()));
+        let stop = ready!(poll).unwrap_or_else(|| retrying.expire(this.state.as_mut()));
+        let late = || Err(Error::new(ErrorKind::DeadlineExceeded));
+        retrying.call.finish(retrying.outcome.get_or_insert_with(late), stop);
+        let outcome = retrying.outcome.take().expect("set above");
         this.state.set(State::Start);
         *this.retrying = None;
-        Poll::Ready(ending)
+        Poll::Ready(outcome)
     }
 }
 
@@ -221,7 +192,7 @@ impl<S, F, B> ResponseFuture<S, F, B> {
         Q: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let retrying =
-            Some(Retrying { service, call: Call::new(policy, budget, request), last: None });
+            Some(Retrying { service, call: Call::new(policy, budget, request), outcome: None });
         Self { state: State::Start, alarm: Alarm::default(), retrying }
     }
 }
