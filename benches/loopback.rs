@@ -29,7 +29,7 @@ use support::secs;
 use tokio::runtime::{Builder, Runtime};
 use tonic::client::GrpcService;
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt};
-use tower_backstop::integration::{DeadlineLayer, Grpc};
+use tower_backstop::integration::{DeadlineLayer, Grpc, ReqwestBuilder};
 use tower_backstop::{HedgeLayer, ReplayBody, ResumeLayer, RetryPolicy, VectorStore, preset};
 
 const FRAMES: usize = 100_000;
@@ -182,6 +182,7 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
     let timed = ClientBuilder::new(
         reqwest::Client::builder().no_proxy().timeout(secs(10)).build().unwrap(),
     );
+    let ready = ReqwestBuilder::new(|| reqwest::Client::builder().no_proxy());
     let channel = || tonic::transport::Endpoint::try_from(grpc.url("")).unwrap().connect_lazy();
     let qdrant = || preset::vector_store(VectorStore::Qdrant);
     vec![
@@ -217,7 +218,14 @@ fn groups(http: &Server, promised: &Server, grpc: &Server) -> Vec<Vec<(&'static 
         ],
         vec![
             ("reqwest", reqwest_caller(url, reqwest().build())),
-            ("reqwest, api()", reqwest_caller(url, reqwest().with(preset::api()).build())),
+            (
+                "reqwest, api() in the ready client",
+                reqwest_caller(url, ready.build(preset::api()).unwrap()),
+            ),
+            (
+                "reqwest, api() as middleware",
+                reqwest_caller(url, reqwest().with(preset::api()).build()),
+            ),
             (
                 "reqwest, reqwest-retry + timeout",
                 reqwest_caller(url, timed.with(reqwest_retry).build()),

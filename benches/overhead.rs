@@ -8,14 +8,16 @@ mod peers;
 mod rounds;
 
 use backon::{ExponentialBuilder, Retryable};
-use http::{Request, Response};
-use http_body_util::{Empty, Full};
+use bytes::Bytes;
+use http::{Request, Response, Version};
+use http_body::Body;
+use http_body_util::Full;
 use peers::{Req, SdkPolicy, is_transient};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::hint::black_box;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -29,15 +31,25 @@ const ATTEMPT: Duration = Duration::from_secs(10);
 const CALLS: usize = 50_000;
 const ROUNDS: usize = 41;
 
-type Reply = Response<Empty<bytes::Bytes>>;
+type Reply = Response<Full<Bytes>>;
 
-/// Pending once, as any real client is, so that timers get armed.
+/// Reads the request's body, and is pending once, as any real client is, so that timers get armed.
 #[derive(Clone, Copy)]
-struct Inner;
+struct Inner(Version);
 
-struct PendingOnce(bool);
+const INNER: Inner = Inner(Version::HTTP_11);
 
-impl<B> Service<Request<B>> for Inner {
+struct PendingOnce(bool, Version);
+
+/// Reads a body that is always ready.
+fn read(body: impl Body) {
+    let (mut body, mut cx) = (pin!(body), Context::from_waker(Waker::noop()));
+    while let Poll::Ready(Some(frame)) = body.as_mut().poll_frame(&mut cx) {
+        assert!(black_box(frame).is_ok());
+    }
+}
+
+impl<B: Body> Service<Request<B>> for Inner {
     type Response = Reply;
     type Error = Infallible;
     type Future = PendingOnce;
@@ -47,8 +59,8 @@ impl<B> Service<Request<B>> for Inner {
     }
 
     fn call(&mut self, request: Request<B>) -> PendingOnce {
-        drop(black_box(request));
-        PendingOnce(true)
+        read(black_box(request).into_body());
+        PendingOnce(true, self.0)
     }
 }
 
@@ -60,7 +72,9 @@ impl Future for PendingOnce {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        Poll::Ready(Ok(Reply::default()))
+        let mut reply = Reply::new(Bytes::from_static(&[b'x'; 256]).into());
+        *reply.version_mut() = self.1;
+        Poll::Ready(Ok(reply))
     }
 }
 
@@ -79,16 +93,21 @@ fn request() -> Req {
 /// Gives the nanoseconds a call, on a runtime with so many tasks.
 type Contender = Box<dyn Fn(&Runtime, usize) -> f64>;
 
-fn contender<S>(service: S) -> Contender
+fn contender<S, B: Body>(service: S) -> Contender
 where
-    S: Service<Req, Future: Send> + Clone + Send + 'static,
+    S: Service<Req, Response = Response<B>, Future: Send> + Clone + Send + 'static,
 {
     Box::new(move |runtime, tasks| {
         let work = |mut service: S| async move {
             let template = request();
             for _ in 0..CALLS / tasks {
                 assert!(poll_fn(|cx| service.poll_ready(cx)).await.is_ok());
-                assert!(black_box(service.call(template.clone()).await).is_ok());
+                read(
+                    black_box(service.call(template.clone()).await)
+                        .ok()
+                        .expect("a response")
+                        .into_body(),
+                );
             }
         };
         let start = Instant::now();
@@ -102,11 +121,12 @@ where
 fn contenders() -> Vec<(&'static str, Contender)> {
     let layers = ServiceBuilder::new;
     let tower = layers().timeout(BUDGET).retry(SdkPolicy::new(3)).timeout(ATTEMPT);
-    let policy = RetryPolicy::default().attempt_timeout(ATTEMPT).assume_repeatable();
-    let backstop = layers().layer(TimeoutBudgetLayer::new(BUDGET)).layer(RetryLayer::new(policy));
+    let policy = || RetryPolicy::default().attempt_timeout(ATTEMPT).assume_repeatable();
+    let backstop =
+        || layers().layer(TimeoutBudgetLayer::new(BUDGET)).layer(RetryLayer::new(policy()));
     let backon = service_fn(|request: Req| async move {
         let attempt = || async {
-            let response = timeout(ATTEMPT, Inner.call(request.clone())).await??;
+            let response = timeout(ATTEMPT, { INNER }.call(request.clone())).await??;
             if is_transient(&response) { Err(BoxError::from("transient")) } else { Ok(response) }
         };
         timeout(BUDGET, attempt.retry(ExponentialBuilder::new().with_jitter())).await?
@@ -118,17 +138,18 @@ fn contenders() -> Vec<(&'static str, Contender)> {
     let resilience = layers().layer(limit(BUDGET)).layer(retry.build()).layer(limit(ATTEMPT));
     let floor = service_fn(|request: Req| async move {
         black_box(tokio::time::Instant::now());
-        let response = Inner.call(request.clone()).await;
+        let response = { INNER }.call(request.clone()).await;
         drop(black_box(request));
         response
     });
     vec![
-        ("no layer", contender(Inner)),
-        ("tower timeout + retry + timeout", contender(tower.service(Inner))),
-        ("backstop budget + retry", contender(backstop.service(Inner))),
-        ("backstop preset::api()", contender(preset::api().service(Inner))),
+        ("no layer", contender(INNER)),
+        ("tower timeout + retry + timeout", contender(tower.service(INNER))),
+        ("backstop budget + retry", contender(backstop().service(INNER))),
+        ("backstop budget + retry, HTTP/2", contender(backstop().service(Inner(Version::HTTP_2)))),
+        ("backstop preset::api()", contender(preset::api().service(INNER))),
         ("backon + tokio timeouts", contender(backon)),
-        ("tower-resilience", contender(resilience.service(Inner))),
+        ("tower-resilience", contender(resilience.service(INNER))),
         ("floor: copy the head, read the clock", contender(floor)),
     ]
 }

@@ -63,7 +63,9 @@ pub(crate) async fn one_call<F: Future>(call: F) -> F::Output {
 /// Leaves `hop` for the next request in the current scope.
 #[inline]
 pub(crate) fn leave(hop: NextHop) {
-    SCOPE.with_borrow_mut(|scope| scope.as_mut().filter(|_| hop.is_some()).map(|next| *next = hop));
+    if hop.is_some() {
+        SCOPE.with_borrow_mut(|scope| scope.as_mut().map(|next| *next = hop));
+    }
 }
 
 /// Gives `request` what the call's previous hop left, if it is the next hop.
