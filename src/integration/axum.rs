@@ -1,7 +1,6 @@
 //! A server's promise to answer in time.
 
-use crate::core::alarm::Alarm;
-use crate::core::deadline::Deadline;
+use crate::core::{alarm::Alarm, deadline::Deadline};
 use crate::layers::observe;
 use crate::layers::policy::{Budget, Covers};
 use crate::protocol::grpc;

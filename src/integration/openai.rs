@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use reqwest_middleware::ClientWithMiddleware;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
@@ -71,9 +70,5 @@ impl Service<HttpRequestFactory> for OpenAi {
     }
 }
 
-impl fmt::Debug for OpenAi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The client's own text has its default headers.
-        f.debug_struct("OpenAi").finish_non_exhaustive()
-    }
-}
+// The client's own text has its default headers.
+crate::core::opaque_debug!(OpenAi);

@@ -4,8 +4,7 @@
 //! origin changes. So a hop that ends in a redirect leaves a [`Hop`] in the enclosing [`scope`],
 //! which a budget opens, and the request that goes to that location takes it up.
 
-use crate::core::attempts::Attempts;
-use crate::core::schedule::Schedule;
+use crate::core::{attempts::Attempts, schedule::Schedule};
 use http::header::LOCATION;
 use http::{Extensions, Method, Request, Response, StatusCode};
 use std::cell::RefCell;

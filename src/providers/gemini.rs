@@ -1,9 +1,8 @@
 //! Gemini, and Google Cloud's error format.
 
 use super::{ErrorReply, Provider};
-use crate::protocol::classify::Findings;
-use crate::protocol::hint;
 use crate::protocol::repeat::Repeat::{Read, Unsafe};
+use crate::protocol::{classify::Findings, hint};
 
 pub(super) const PROVIDER: Provider = Provider {
     generation: &["POST /models/*:generateContent|*:streamGenerateContent"],

@@ -13,9 +13,7 @@ pub(crate) mod prompt;
 mod qdrant;
 mod weaviate;
 
-use crate::protocol::classify::Findings;
-use crate::protocol::repeat::Repeat;
-use crate::protocol::routes::Routes;
+use crate::protocol::{classify::Findings, repeat::Repeat, routes::Routes};
 use errors::{Code, ErrorReply};
 
 const MODELS: &[Provider] = &[

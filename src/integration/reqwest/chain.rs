@@ -1,13 +1,9 @@
 //! The rest of a middleware chain, as the inner service of a layer.
 
 use super::witness::Witness;
-use crate::core::deadline::Deadline;
-use crate::core::error::Error;
-use crate::core::sync::lock;
-use crate::core::time::seconds;
+use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
 use crate::layers::policy::Overrides;
-use crate::protocol::body::ReplayBody;
-use crate::protocol::classify::Redirected;
+use crate::protocol::{body::ReplayBody, classify::Redirected};
 use http::{Extensions, Request, Response, Uri};
 use reqwest::{Body, Url};
 use reqwest_middleware::Next;

@@ -3,14 +3,11 @@
 use super::convert;
 use super::redirects::Redirects;
 use super::transport::{Clients, Configure, ReqwestTransport};
-use crate::protocol::body::ReplayBody;
-use crate::protocol::connection::OwnTransport;
-use crate::protocol::{credentials, redirect};
+use crate::protocol::{body::ReplayBody, connection::OwnTransport, credentials, redirect};
 use bytes::Bytes;
 use http::{Extensions, Request, Response};
 use http_body::Body;
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
-use std::fmt;
 use std::sync::Arc;
 use tower::util::MapErr;
 use tower::{BoxError, Layer, Service, ServiceExt};
@@ -93,11 +90,7 @@ impl ReqwestBuilder {
     }
 }
 
-impl fmt::Debug for ReqwestBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReqwestBuilder").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ReqwestBuilder);
 
 /// The last middleware, which sends the request itself.
 struct Layers<S> {

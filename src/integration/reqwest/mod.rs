@@ -10,10 +10,8 @@ mod witness;
 pub use client::{ReqwestBuilder, reqwest_client};
 pub use transport::ReqwestTransport;
 
-use crate::layers::budget::TimeoutBudgetLayer;
-use crate::layers::hedge::HedgeLayer;
-use crate::layers::preset::Preset;
 use crate::layers::retry::RetryLayer;
+use crate::layers::{budget::TimeoutBudgetLayer, hedge::HedgeLayer, preset::Preset};
 use crate::protocol::body::ReplayBody;
 use chain::{Chain, Exchange};
 use http::Extensions;

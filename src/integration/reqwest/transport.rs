@@ -3,12 +3,9 @@
 use super::convert;
 use super::redirects::LeftOrigin;
 use crate::core::sync::lock;
-use crate::protocol::body::ReplayBody;
-use crate::protocol::connection::Pool;
-use crate::protocol::credentials;
+use crate::protocol::{body::ReplayBody, connection::Pool, credentials};
 use http::{Request, Response};
 use reqwest::{Body, Client, ClientBuilder};
-use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -82,8 +79,4 @@ impl Service<Request<ReplayBody>> for ReqwestTransport {
     }
 }
 
-impl fmt::Debug for ReqwestTransport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReqwestTransport").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ReqwestTransport);

@@ -1,13 +1,9 @@
-use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
-use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind};
-use crate::core::time::earlier;
+use crate::core::{alarm::Alarm, deadline::Deadline, time::earlier};
 use crate::layers::observe;
-use crate::protocol::body::ResponseBody;
-use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
-use crate::protocol::transport;
+use crate::protocol::{body::ResponseBody, classify::is_upgrade, transport};
 use http::{Method, Request, Response};
 use pin_project_lite::pin_project;
 use std::fmt;

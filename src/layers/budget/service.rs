@@ -1,8 +1,7 @@
 use super::ResponseFuture;
 use crate::core::error::Error;
 use crate::layers::policy::{Budget, Overrides};
-use crate::protocol::body::ResponseBody;
-use crate::protocol::redirect;
+use crate::protocol::{body::ResponseBody, redirect};
 use http::{Request, Response};
 use std::task::{Context, Poll};
 use tokio::time::Instant;

@@ -1,6 +1,5 @@
 use super::history::History;
-use crate::core::alarm::Alarm;
-use crate::core::sync::lock;
+use crate::core::{alarm::Alarm, sync::lock};
 use crate::layers::hedge::HedgeLayer;
 use crate::protocol::body::{ERROR_BODY_LIMIT, Replay, ReplayBody};
 use crate::protocol::grpc;
@@ -8,7 +7,6 @@ use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -145,8 +143,4 @@ fn is_good<R>(response: &Response<R>) -> bool {
         && grpc::failure_code(response.headers()).is_none()
 }
 
-impl<S, F, T> fmt::Debug for ResponseFuture<S, F, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ResponseFuture<S, F, T>);

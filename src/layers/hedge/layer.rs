@@ -4,16 +4,13 @@ use crate::core::sync::lock;
 use crate::layers::policy::KeyFn;
 use crate::limits::table::Table;
 use crate::protocol::body::{Replay, ReplayBody};
-use crate::protocol::origin::origin;
-use crate::protocol::repeat::Repeat;
-use crate::protocol::routes::Routes;
+use crate::protocol::{origin::origin, repeat::Repeat, routes::Routes};
 use crate::providers::prompt::Prompt;
 use bytes::Bytes;
 use http::header::UPGRADE;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
-use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
@@ -78,11 +75,7 @@ impl HedgeLayer {
     }
 }
 
-impl fmt::Debug for HedgeLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HedgeLayer").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(HedgeLayer);
 
 impl<S> Layer<S> for HedgeLayer {
     type Service = Hedge<S>;

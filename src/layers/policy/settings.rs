@@ -1,14 +1,9 @@
 //! What the setters set. Each field is documented at its setter.
 
 use super::{Outcome, Verdict};
-use crate::core::attempts::Cause;
-use crate::core::schedule::Rules;
-use crate::limits::quota::Quota;
-use crate::limits::throttle::Throttle;
-use crate::protocol::body::Replay;
-use crate::protocol::classify::Statuses;
-use crate::protocol::connection::Versions;
-use crate::protocol::routes::Routes;
+use crate::core::{attempts::Cause, schedule::Rules};
+use crate::limits::{quota::Quota, throttle::Throttle};
+use crate::protocol::{body::Replay, classify::Statuses, connection::Versions, routes::Routes};
 use http::request::Parts;
 use std::fmt;
 use std::sync::Arc;

@@ -5,7 +5,6 @@ use crate::core::error::{Error, ErrorKind};
 use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -144,8 +143,4 @@ impl<B> Default for ResumeBody<B> {
     }
 }
 
-impl<B> fmt::Debug for ResumeBody<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResumeBody").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ResumeBody<B>);

@@ -3,13 +3,11 @@ use super::download::Download;
 use super::reopen::{Opener, opener};
 use crate::core::attempts::{Attempts, StopReason};
 use crate::protocol::body::{Replay, ReplayBody, Unbuffered};
-use crate::protocol::redirect;
-use crate::protocol::repeat::Repeat;
+use crate::protocol::{redirect, repeat::Repeat};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -128,8 +126,4 @@ where
     }
 }
 
-impl<F, R> fmt::Debug for ResponseFuture<F, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ResponseFuture<F, R>);

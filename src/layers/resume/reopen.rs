@@ -1,18 +1,13 @@
 //! Asking for the rest of a download.
 
 use super::download::{Download, Mismatch};
-use crate::core::alarm;
-use crate::core::attempts::Cause;
-use crate::core::backoff::Backoff;
-use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::schedule::{Rules, Schedule};
-use crate::core::time::earlier;
+use crate::core::{alarm, attempts::Cause, backoff::Backoff, deadline::Deadline, time::earlier};
 use crate::layers::observe;
-use crate::protocol::body::ReplayBody;
 use crate::protocol::classify::{self, Reply};
-use crate::protocol::{redirect, transport};
+use crate::protocol::{body::ReplayBody, redirect, transport};
 use http::request::Parts;
 use http::{Request, Response};
 use std::future::poll_fn;

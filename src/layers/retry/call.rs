@@ -2,20 +2,17 @@
 
 use super::Ending;
 use super::request::Original;
-use crate::core::alarm;
 use crate::core::attempts::{Attempts, Cause, StopReason};
-use crate::core::deadline::Deadline;
 use crate::core::failure::{Failure, Reach};
-use crate::core::schedule::Schedule;
+use crate::core::{alarm, deadline::Deadline, schedule::Schedule};
 use crate::layers::observe;
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
 use crate::limits::quota::Token;
 use crate::limits::throttle::{Admission, Report, Ticket};
 use crate::protocol::body::{Replay, Unbuffered};
-use crate::protocol::classify::is_upgrade;
-use crate::protocol::origin::origin;
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::repeat::{self, Repeat};
+use crate::protocol::{classify::is_upgrade, origin::origin};
 use bytes::Bytes;
 use http::{Extensions, Request, StatusCode};
 use http_body::Body;

@@ -4,19 +4,15 @@ use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
 use crate::core::alarm::{self, Alarm};
-use crate::core::attempts::StopReason;
-use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind};
-use crate::core::failure::Failure;
+use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure};
 use crate::layers::policy::{Budget, RetryPolicy};
 use crate::limits::throttle::{Admission, Report};
-use crate::protocol::body::ReplayBody;
-use crate::protocol::transport;
+use crate::protocol::{body::ReplayBody, transport};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use tokio::time::Instant;
@@ -197,8 +193,4 @@ impl<S, F, B> ResponseFuture<S, F, B> {
     }
 }
 
-impl<S, F, B> fmt::Debug for ResponseFuture<S, F, B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ResponseFuture<S, F, B>);

@@ -1,9 +1,8 @@
 //! Holds a response back while the start of its body is read, because that may show a failure.
 
 use super::call::Call;
-use crate::core::alarm;
 use crate::core::error::{Error, ErrorKind};
-use crate::core::time::expiry;
+use crate::core::{alarm, time::expiry};
 use crate::protocol::body::{
     ERROR_BODY_LIMIT, FirstValue, ResponseBody, Unbuffered, is_stream, may_be_json,
 };

@@ -5,9 +5,8 @@ use super::call::Call;
 use crate::core::attempts::Cause;
 use crate::core::failure::{Failure, Reach};
 use crate::layers::policy::{Outcome, Verdict};
-use crate::protocol::body::ResponseBody;
 use crate::protocol::classify::{self, Redirected, Reply};
-use crate::protocol::{grpc, repeat};
+use crate::protocol::{body::ResponseBody, grpc, repeat};
 use crate::providers;
 use http::{Response, StatusCode};
 

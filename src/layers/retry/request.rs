@@ -2,11 +2,8 @@
 
 use crate::core::deadline::Deadline;
 use crate::protocol::body::{Replay, ReplayBody, is_stream};
-use crate::protocol::grpc::GrpcCall;
-use crate::protocol::repeat::Repeat;
-use crate::protocol::routes::Routes;
-use crate::providers;
-use crate::providers::prompt::Prompt;
+use crate::protocol::{grpc::GrpcCall, repeat::Repeat, routes::Routes};
+use crate::providers::{self, prompt::Prompt};
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;

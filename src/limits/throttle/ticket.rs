@@ -3,8 +3,7 @@
 use super::lane::Lane;
 use super::pace::{Refusal, Turns};
 use super::slots::Mark;
-use crate::core::sync::lock;
-use crate::core::time::FOREVER;
+use crate::core::{sync::lock, time::FOREVER};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;

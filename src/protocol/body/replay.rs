@@ -3,8 +3,7 @@
 use super::progress::Progress;
 use super::recording::Recording;
 use super::request::ReplayBody;
-use crate::core::error::Error;
-use crate::core::sync::lock;
+use crate::core::{error::Error, sync::lock};
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::{BodyExt, Full};

@@ -5,10 +5,10 @@ use super::recording::Recording;
 use crate::core::sync::lock;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use std::mem;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 use tokio::time::Instant;
 use tower::BoxError;
 
@@ -161,8 +161,4 @@ impl Default for ReplayBody {
     }
 }
 
-impl fmt::Debug for ReplayBody {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplayBody").finish_non_exhaustive()
-    }
-}
+crate::core::opaque_debug!(ReplayBody);
