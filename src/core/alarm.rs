@@ -90,13 +90,19 @@ impl Alarm {
             timer.set(Some(sleep_until(at)));
         }
         let mut sleep = timer.as_pin_mut().expect("set above");
-        if sleep.deadline() != at {
+        // A time that keeps moving later, as an idle timeout does, is set only once the timer fires.
+        if at < sleep.deadline() || (at > sleep.deadline() && sleep.is_elapsed()) {
             sleep.as_mut().reset(at);
         }
+        let early = sleep.deadline() < at;
         match sleep.poll(cx) {
             // An inner future that always uses up the task's budget would starve the timer.
             Poll::Pending if !coop::has_budget_remaining() && Instant::now() >= at => {
                 Poll::Ready(())
+            }
+            Poll::Ready(()) if early => {
+                cx.waker().wake_by_ref();
+                Poll::Pending
             }
             poll => poll,
         }

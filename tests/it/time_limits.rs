@@ -348,3 +348,11 @@ async fn a_future_that_is_first_polled_after_its_deadline_sends_nothing() {
         assert_eq!((attempts.count(), attempts.may_have_run(), mock.count()), (0, false, 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_waits_before_every_frame_ends_at_the_deadline() {
+    let mock = Mock::new([status(200).body(vec![[Wait(300), data("a")]; 9].concat())]);
+    let response = stack(secs(2), exact().idle_timeout(ms(400)), mock.clone()).request(get()).await;
+    let error = text(response.unwrap()).await.unwrap_err();
+    assert_eq!((error.kind(), mock.now()), (ErrorKind::DeadlineExceeded, 2000));
+}

@@ -74,7 +74,8 @@ impl<B> ResponseBody<B> {
     fn poll_limits(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ErrorKind> {
         let this = self.project();
         let deadline = this.attempts.body_deadline;
-        let idle_until = || expiry(Instant::now(), *this.idle_timeout);
+        let idle_timeout = Some(*this.idle_timeout).filter(|&timeout| timeout != Duration::MAX);
+        let idle_until = || expiry(Instant::now(), idle_timeout?);
         *this.waiting_until = this.waiting_until.or_else(|| earlier(deadline, idle_until()));
         let Some(until) = *this.waiting_until else { return Poll::Pending };
         ready!(
@@ -123,8 +124,8 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         };
         Poll::Ready(match poll {
             Poll::Ready(Some(Ok(frame))) => {
-                *self.as_mut().project().waiting_until = None;
-                Some(match frame.is_data() && self.is_late() {
+                let waited = self.as_mut().project().waiting_until.take().is_some();
+                Some(match !waited && frame.is_data() && self.is_late() {
                     true => Err(self.time_out(ErrorKind::DeadlineExceeded)),
                     false => Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
                 })
