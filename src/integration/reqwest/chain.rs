@@ -1,16 +1,16 @@
 //! The rest of a middleware chain, as the inner service of a layer.
 
+use super::convert::Target;
 use super::witness::Witness;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
 use crate::layers::policy::Overrides;
 use crate::protocol::{body::ReplayBody, classify::Redirected};
-use http::{Extensions, Request, Response, Uri};
-use reqwest::{Body, Url};
+use http::{Extensions, Request, Response};
+use reqwest::Body;
 use reqwest_middleware::Next;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
-use std::time::Duration;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
@@ -20,10 +20,7 @@ const SLOWEST_UPLOAD: f64 = 128.0 * 1024.0;
 /// What the attempts of one call share.
 pub(super) struct Exchange<'a> {
     pub(super) next: Next<'a>,
-    pub(super) url: Url,
-    /// `url` as the layer was given it. While that is unchanged, it need not be parsed again.
-    pub(super) uri: Uri,
-    pub(super) timeout: Option<Duration>,
+    pub(super) target: Target,
     pub(super) extensions: Mutex<&'a mut Extensions>,
 }
 
@@ -47,30 +44,21 @@ impl<'e> Service<Request<ReplayBody>> for Chain<'e, '_> {
 impl Exchange<'_> {
     async fn send(&self, request: Request<ReplayBody>) -> Result<Response<Body>, BoxError> {
         let (mut head, body) = request.into_parts();
-        let edited =
-            (head.uri != self.uri).then(|| Url::parse(&head.uri.to_string())).transpose()?;
-        let url = edited.as_ref().unwrap_or(&self.url);
         // reqwest follows a 307 only with a body that it holds in memory itself.
-        let (mut request, witness) = match body.as_bytes().cloned() {
-            Some(bytes) if !bytes.is_empty() => {
+        let (body, witness) = match body.as_bytes().cloned() {
+            Some(bytes) if bytes.is_empty() => (Body::default(), None),
+            Some(bytes) => {
                 if let Some(progress) = body.progress.as_ref().filter(|_| body.is_upload()) {
                     progress.advance(Instant::now() + seconds(bytes.len() as f64 / SLOWEST_UPLOAD));
                 }
-                drop(body);
-                let (mut request, witness) = Witness::request(bytes);
-                (*request.method_mut(), *request.url_mut()) = (head.method, url.clone());
-                (request, Some(witness))
+                let (bytes, witness) = Witness::new(bytes);
+                (bytes.into(), Some(witness))
             }
-            bytes => {
-                let mut request = reqwest::Request::new(head.method, url.clone());
-                *request.body_mut() = Some(bytes.map_or_else(|| Body::wrap(body), Body::from));
-                (request, None)
-            }
+            None => (Body::wrap(body), None),
         };
-        (*request.headers_mut(), *request.version_mut()) = (head.headers, head.version);
-        *request.timeout_mut() = self.timeout;
-
-        let call = self.next.clone().run(request, &mut head.extensions);
+        let request =
+            self.target.request(&mut head, body, witness.as_ref().and_then(Witness::template))?;
+        let call = async { self.next.clone().run(request, &mut head.extensions).await };
         let (result, redirected) = match witness {
             Some(witness) => witness.watch(call).await,
             None => (call.await, Some(Redirected::Possibly)),
@@ -83,8 +71,8 @@ impl Exchange<'_> {
         }
 
         let mut response = result.map_err(from_middleware_error)?;
-        let (sent, got) = (without_fragment(url), without_fragment(response.url()));
-        let redirected = if sent == got { redirected } else { Some(Redirected::Yes) };
+        let moved = self.target.has_moved(&head.uri, response.url());
+        let redirected = if moved { Some(Redirected::Yes) } else { redirected };
         // Of two layers of ours, the one further in may have seen more.
         if let Some(redirected) = redirected
             && response.extensions().get() != Some(&Redirected::Yes)
@@ -104,10 +92,4 @@ fn from_middleware_error(error: reqwest_middleware::Error) -> BoxError {
         reqwest_middleware::Error::Reqwest(error) => error.without_url().into(),
         reqwest_middleware::Error::Middleware(_) => error.into(),
     }
-}
-
-/// reqwest drops the fragment, which is never sent.
-fn without_fragment(url: &Url) -> &str {
-    let text = url.as_str();
-    &text[..text.len() - url.fragment().map_or(0, |fragment| fragment.len() + 1)]
 }

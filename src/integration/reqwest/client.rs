@@ -111,7 +111,8 @@ where
         extensions: &mut Extensions,
         _: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
-        let mut request = convert::to_http(request, extensions)?;
+        let (mut request, target) = convert::to_http(request, extensions)?;
+        request.extensions_mut().insert(Arc::new(target));
         request.extensions_mut().insert(self.transport.clone());
         let response = redirect::one_call(follow_redirects(self.service.clone(), request)).await;
         Ok(convert::to_reqwest(response.map_err(convert::to_middleware_error)?))

@@ -3,28 +3,79 @@
 use crate::core::error::{Error, chain};
 use crate::protocol::body::{Replay, ReplayBody, ready_bytes};
 use bytes::Bytes;
+use http::request::Parts;
 use http::response::Builder;
-use http::{Extensions, Request, Response};
+use http::{Extensions, Method, Request, Response, Uri};
 use http_body::Body;
 use http_body_util::BodyExt;
-use reqwest::ResponseBuilderExt;
+use reqwest::{ResponseBuilderExt, Url};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 use std::{fmt, io, mem};
 use tower::BoxError;
+
+/// What reqwest's request has, and that of `http` has no place for.
+pub(super) struct Target {
+    url: Url,
+    /// `url` as the layers were given it. While that is unchanged, it need not be parsed again.
+    uri: Uri,
+    timeout: Option<Duration>,
+}
+
+impl Target {
+    /// reqwest's request for `head`, made from `template` if there is one.
+    pub(super) fn request(
+        &self,
+        head: &mut Parts,
+        body: reqwest::Body,
+        template: Option<reqwest::Request>,
+    ) -> Result<reqwest::Request, BoxError> {
+        let edited = (head.uri != self.uri).then(|| head.uri.to_string().parse());
+        let url = edited.unwrap_or_else(|| Ok(self.url.clone()))?;
+        let mut request = match template {
+            Some(mut request) => {
+                *request.url_mut() = url;
+                request
+            }
+            None => reqwest::Request::new(Method::GET, url),
+        };
+        (*request.method_mut(), *request.version_mut()) = (head.method.clone(), head.version);
+        (*request.headers_mut(), *request.body_mut()) = (mem::take(&mut head.headers), Some(body));
+        *request.timeout_mut() = self.timeout;
+        Ok(request)
+    }
+
+    /// Whether a response from `url` shows that the request for `uri` was redirected.
+    pub(super) fn has_moved(&self, uri: &Uri, url: &Url) -> bool {
+        // reqwest drops the fragment, which is never sent.
+        let same = |sent: &Url| sent.as_str().split('#').next() == url.as_str().split('#').next();
+        !if *uri == self.uri {
+            same(&self.url)
+        } else {
+            uri.to_string().parse().is_ok_and(|sent| same(&sent))
+        }
+    }
+}
 
 pub(super) fn to_http(
     request: reqwest::Request,
     extensions: &Extensions,
-) -> reqwest_middleware::Result<Request<ReplayBody>> {
+) -> reqwest_middleware::Result<(Request<ReplayBody>, Target)> {
+    let (url, timeout) = (request.url().clone(), request.timeout().copied());
     let mut request = Request::try_from(request).map_err(reqwest::Error::without_url)?;
-    if !extensions.is_empty() {
-        request.extensions_mut().extend(extensions.clone());
-    }
-    Ok(request.map(|body| match body.as_bytes() {
-        Some(_) => ready_bytes(body).into(),
-        None => Replay::new(body, 0).into_body(),
-    }))
+    request.extensions_mut().extend(extensions.clone());
+    let target = Target { url, uri: request.uri().clone(), timeout };
+    Ok((
+        request.map(|body| {
+            if body.as_bytes().is_some() {
+                ready_bytes(body).into()
+            } else {
+                Replay::new(body, 0).into_body()
+            }
+        }),
+        target,
+    ))
 }
 
 pub(super) fn from_reqwest(mut response: reqwest::Response) -> Response<reqwest::Body> {

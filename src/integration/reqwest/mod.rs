@@ -33,10 +33,8 @@ macro_rules! middleware {
                 extensions: &mut Extensions,
                 next: Next<'_>,
             ) -> Result<Response> {
-                let (url, timeout) = (request.url().clone(), request.timeout().copied());
-                let request = convert::to_http(request, extensions)?;
-                let uri = request.uri().clone();
-                let exchange = Exchange { next, url, uri, timeout, extensions: Mutex::new(extensions) };
+                let (request, target) = convert::to_http(request, extensions)?;
+                let exchange = Exchange { next, target, extensions: Mutex::new(extensions) };
                 let mut service = self.layer(Chain(&exchange));
                 poll_fn(|cx| Service::<http::Request<ReplayBody>>::poll_ready(&mut service, cx))
                     .await

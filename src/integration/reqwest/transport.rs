@@ -1,6 +1,6 @@
 //! A reqwest client that sends each request exactly once.
 
-use super::convert;
+use super::convert::{self, Target};
 use super::redirects::LeftOrigin;
 use crate::core::sync::lock;
 use crate::protocol::{body::ReplayBody, connection::Pool, credentials};
@@ -65,16 +65,21 @@ impl Service<Request<ReplayBody>> for ReqwestTransport {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<ReplayBody>) -> Self::Future {
+    fn call(&mut self, request: Request<ReplayBody>) -> Self::Future {
+        let ((mut head, body), client) = (request.into_parts(), self.0.current());
         // Here, so that it also covers what a layer has added.
-        if request.extensions().get::<LeftOrigin>().is_some() {
-            credentials::strip(request.headers_mut());
+        if head.extensions.get::<LeftOrigin>().is_some() {
+            credentials::strip(&mut head.headers);
         }
-        let sending =
-            request.map(Body::wrap).try_into().map(|request| self.0.current().execute(request));
+        let body = Body::wrap(body);
+        let request = match head.extensions.remove::<Arc<Target>>() {
+            Some(target) => target.request(&mut head, body, None),
+            // A layer has made a request of its own.
+            None => Request::from_parts(head, body).try_into().map_err(Into::into),
+        };
+        let sending = request.map(|request| client.execute(request));
         Box::pin(async {
-            let response = async { sending?.await }.await.map_err(reqwest::Error::without_url)?;
-            Ok(convert::from_reqwest(response))
+            Ok(convert::from_reqwest(sending?.await.map_err(reqwest::Error::without_url)?))
         })
     }
 }

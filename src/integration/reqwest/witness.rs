@@ -8,15 +8,22 @@
 use crate::protocol::classify::Redirected;
 use bytes::Bytes;
 use reqwest::Request;
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
-pub(super) struct Witness {
-    body: Weak<Bytes>,
-    cloned: Arc<AtomicBool>,
+thread_local! {
+    /// How often a [`Tripwire`] has been cloned.
+    static CLONES: Cell<usize> = const { Cell::new(0) };
 }
+
+/// Only a conversion, which parses a URL, can give reqwest's request an extension.
+static TEMPLATE: LazyLock<Option<Request>> = LazyLock::new(|| {
+    http::Request::get("a://b").extension(Tripwire).body("").ok()?.try_into().ok()
+});
+
+pub(super) struct Witness(Weak<Bytes>);
 
 struct Watched(Arc<Bytes>);
 
@@ -27,37 +34,40 @@ impl AsRef<[u8]> for Watched {
 }
 
 /// A request extension that notices `try_clone`.
-struct Tripwire(Arc<AtomicBool>);
+struct Tripwire;
 
 impl Clone for Tripwire {
     fn clone(&self) -> Self {
-        self.0.store(true, Relaxed);
-        Self(self.0.clone())
+        CLONES.set(CLONES.get().wrapping_add(1));
+        Self
     }
 }
 
 impl Witness {
-    /// A request with `body` and a placeholder for a URL, and its witness.
-    pub(super) fn request(body: Bytes) -> (Request, Self) {
-        let (body, cloned) = (Arc::new(body), Arc::<AtomicBool>::default());
-        let witness = Self { body: Arc::downgrade(&body), cloned: cloned.clone() };
-        // Only this conversion can give reqwest's request an extension.
-        let request = http::Request::get(http::Uri::from_static("a://b"))
-            .extension(Tripwire(cloned))
-            .body(Bytes::from_owner(Watched(body)));
-        (request.expect("a valid URI").try_into().expect("a valid URL"), witness)
+    /// The same bytes, to be sent in place of `body`, and their witness.
+    pub(super) fn new(body: Bytes) -> (Bytes, Self) {
+        let body = Arc::new(body);
+        let witness = Self(Arc::downgrade(&body));
+        (Bytes::from_owner(Watched(body)), witness)
+    }
+
+    /// A request to fill in, whose clones are noticed.
+    pub(super) fn template(&self) -> Option<Request> {
+        let clones = CLONES.get();
+        TEMPLATE.as_ref()?.try_clone().inspect(|_| CLONES.set(clones))
     }
 
     /// Runs `call`, and says whether it was redirected, unless it is sure that it was not.
     pub(super) async fn watch<T>(self, call: impl Future<Output = T>) -> (T, Option<Redirected>) {
-        let (mut call, mut outlived_body) = (pin!(call), false);
+        let (mut call, mut redirected) = (pin!(call), None);
         let output = poll_fn(|cx| {
-            let poll = call.as_mut().poll(cx);
-            outlived_body |= poll.is_pending() && self.body.strong_count() == 0;
+            let (clones, poll) = (CLONES.get(), call.as_mut().poll(cx));
+            if poll.is_pending() && self.0.strong_count() == 0 {
+                redirected = Some(Redirected::Yes);
+            }
+            redirected = redirected.or((CLONES.get() != clones).then_some(Redirected::Possibly));
             poll
         });
-        let output = output.await;
-        let unknown = self.cloned.load(Relaxed).then_some(Redirected::Possibly);
-        (output, if outlived_body { Some(Redirected::Yes) } else { unknown })
+        (output.await, redirected)
     }
 }
