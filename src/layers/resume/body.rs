@@ -68,39 +68,33 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResumeBody<B> {
                 }
                 this.part.set(Some(part));
             }
-            let cut =
-                match (ready!(poll_part(this.part.as_mut(), cx)), progress.download.remaining()) {
-                    (Some(Ok(mut frame)), remaining) => {
-                        match frame.data_mut().map(|data| skip(data, &mut progress.download.skip)) {
-                            Some(0) => {
-                                // Yields, in case nothing but such frames is ready.
-                                cx.waker().wake_by_ref();
-                                return Poll::Pending;
-                            }
-                            Some(len) if !progress.download.advance(len) => {
-                                break Some(
-                                    Error::new(ErrorKind::ResponseBody)
-                                        .detail("longer than it was said to be"),
-                                );
-                            }
-                            // The trailers of a part that is not the last.
-                            None if remaining > Some(0) || progress.download.skip > 0 => continue,
-                            len => {
-                                if len > Some(0) {
-                                    progress.schedule = Default::default();
-                                }
-                                return Poll::Ready(Some(Ok(frame)));
-                            }
+            let (polled, download) =
+                (ready!(poll_part(this.part.as_mut(), cx)), &mut progress.download);
+            let failed = |detail| Error::new(ErrorKind::ResponseBody).detail(detail);
+            let cut = match (polled, download.remaining()) {
+                (Some(Ok(mut frame)), remaining) => {
+                    match frame.data_mut().map(|data| skip(data, &mut download.skip)) {
+                        Some(len @ 1..) if download.advance(len) => {
+                            progress.schedule = Default::default()
+                        }
+                        Some(1..) => break Some(failed("longer than it was said to be")),
+                        None if remaining <= Some(0) && download.skip == 0 => {}
+                        // Bytes that the caller has, or the trailers of a part that is not the last.
+                        _ => {
+                            cx.waker().wake_by_ref();
+                            return Poll::Pending;
                         }
                     }
-                    (_, Some(0)) => break None,
-                    (None, None) if progress.download.skip == 0 => break None,
-                    (Some(Err(error)), _) if error.kind() == ErrorKind::DeadlineExceeded => {
-                        break Some(error);
-                    }
-                    (Some(Err(error)), _) => error,
-                    (None, _) => Error::new(ErrorKind::ResponseBody).detail("ended early"),
-                };
+                    return Poll::Ready(Some(Ok(frame)));
+                }
+                (_, Some(0)) => break None,
+                (None, None) if download.skip == 0 => break None,
+                (Some(Err(error)), _) if error.kind() == ErrorKind::DeadlineExceeded => {
+                    break Some(error);
+                }
+                (Some(Err(error)), _) => error,
+                (None, _) => failed("ended early"),
+            };
             this.part.set(None);
             *reopening = Some(reopen(progress.clone(), cut));
         };
