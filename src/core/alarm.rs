@@ -84,6 +84,7 @@ impl Alarm {
         }
     }
 
+    #[inline]
     fn poll_own_timer(self: Pin<&mut Self>, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
         let mut timer = self.project().sleep;
         if timer.is_none() {

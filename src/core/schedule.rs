@@ -38,6 +38,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     /// Whether an attempt that begins `elapsed` into the call is the last, however it ends.
+    #[inline]
     pub(crate) fn is_last(&self, rules: &Rules, elapsed: Duration) -> bool {
         self.used >= rules.max_attempts - 1 && elapsed >= rules.startup_wait
     }

@@ -31,6 +31,7 @@ pub(crate) struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
+    #[inline]
     pub(crate) fn head<B>(response: &'a Response<B>) -> Self {
         Self { status: response.status(), headers: response.headers(), body: None }
     }

@@ -9,7 +9,6 @@ use pin_project_lite::pin_project;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
@@ -30,9 +29,8 @@ pin_project! {
 
 pin_project! {
     #[project = StateProj]
-    #[project_replace = StateOwned]
     enum State<S, B, F> {
-        Ready { service: S, request: Request<B> },
+        Ready { service: S, request: Option<Request<B>> },
         Called { #[pin] future: F },
         Done,
     }
@@ -48,7 +46,7 @@ impl<S, B, F> ResponseFuture<S, B, F> {
     ) -> Self {
         Self {
             method: request.method().clone(),
-            state: State::Ready { service, request },
+            state: State::Ready { service, request: Some(request) },
             alarm: Alarm::default(),
             started,
             deadline,
@@ -69,19 +67,15 @@ where
         cx: &mut Context<'_>,
         deadline: Option<Deadline>,
     ) -> Poll<F::Output> {
-        if let StateProj::Ready { service, .. } = self.as_mut().project() {
+        if let StateProj::Ready { service, request } = self.as_mut().project() {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline.head) {
                 return Poll::Pending;
             }
             ready!(service.poll_ready(cx))?;
-            if let StateOwned::Ready { mut service, mut request, .. } =
-                self.as_mut().project_replace(Self::Done)
-            {
-                if let Some(deadline) = deadline {
-                    deadline.stamp(request.extensions_mut());
-                }
-                self.set(Self::Called { future: service.call(request) });
-            }
+            let mut request = request.take().expect("sent once");
+            deadline.inspect(|deadline| deadline.stamp(request.extensions_mut()));
+            let future = service.call(request);
+            self.set(Self::Called { future });
         }
         match self.project() {
             StateProj::Called { future } => future.poll(cx),
@@ -104,12 +98,15 @@ where
             *this.deadline = Deadline::earliest(*this.deadline, Deadline::current());
         }
         let (started, deadline) = (*this.started, *this.deadline);
-        let call = |cx: &mut Context<'_>| this.state.as_mut().poll(cx, deadline);
+        let mut outcome = None;
+        let call = |cx: &mut Context<'_>| {
+            this.state.as_mut().poll(cx, deadline).map(|ended| outcome = Some(ended))
+        };
         let head = deadline.map(|deadline| deadline.head);
-        let outcome = ready!(redirect::scope(this.hop, || this.alarm.poll_within(cx, head, call)));
+        ready!(redirect::scope(this.hop, || this.alarm.poll_within(cx, head, call)));
         // The call may have ended between two hops of a redirect.
         let earlier = match &*this.state {
-            State::Ready { request, .. } => {
+            State::Ready { request: Some(request), .. } => {
                 request.extensions().get().map(|earlier: &Earlier| earlier.attempts)
             }
             _ => this.hop.as_ref().and_then(|hop| hop.attempts()),
@@ -132,14 +129,10 @@ where
                         carried
                     })
                 }));
-                let timed = !is_upgrade(this.method, response.status());
-                Ok(response.map(|body| {
-                    let mut body = ResponseBody::new(body);
-                    if timed {
-                        body.limit(attempts, Duration::MAX);
-                    }
-                    body
-                }))
+                let body_deadline =
+                    attempts.body_deadline.filter(|_| !is_upgrade(this.method, response.status()));
+                Ok(response
+                    .map(|body| ResponseBody::timed(body, Attempts { body_deadline, ..attempts })))
             }
             Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
                 transport::single_attempt(error, own(StopReason::AttemptsUsedUp))

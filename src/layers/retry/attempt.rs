@@ -51,20 +51,22 @@ where
         let mut now = call.now();
         let span = observe::attempt(&call.request.head, call.count);
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
-        let (mut head, mut body) = call.request.copy(call.deadline);
+        let mut request = call.request.copy(call.deadline);
         if call.request.is_grpc || call.settings.values.forward_deadline {
-            let timeout = if body.is_upload() { Duration::MAX } else { timeout };
-            forward_deadline(call, &mut head.headers, now, timeout);
+            let timeout = if request.body().is_upload() { Duration::MAX } else { timeout };
+            forward_deadline(call, request.headers_mut(), now, timeout);
         }
         call.begin_attempt();
         if let Some(hook) = &call.settings.hooks.before_attempt {
+            let (mut head, body) = request.into_parts();
             hook(call.count, &mut head);
+            request = Request::from_parts(head, body);
             // gRPC's header already states this attempt's end, which must not come before ours.
             now = if call.request.is_grpc { now } else { Instant::now() };
         }
         let multiplexed = call.settings.shared.versions.may_multiplex();
-        let progress = (multiplexed || body.is_upload()).then(|| body.watch());
-        let mut request = Request::from_parts(head, body);
+        let progress =
+            (multiplexed || request.body().is_upload()).then(|| request.body_mut().watch());
         let connection = multiplexed.then(|| Connection::watch(&mut request, now)).flatten();
         let future = Some(span.in_scope(|| send(request)));
         Self { future, hold: None, sent: Sent { at: now, timeout, progress, connection }, span }

@@ -111,6 +111,7 @@ impl Call {
         until.filter(|&until| !self.is_expired(until)).map_or(Poll::Pending, alarm::poll_until)
     }
 
+    #[inline]
     pub(super) fn cause(&self) -> Option<Cause> {
         self.failure.map(|failure| failure.cause)
     }

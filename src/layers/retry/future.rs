@@ -148,6 +148,7 @@ where
 {
     type Output = Ending<B>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ending<B>> {
         let mut this = self.project();
         let retrying = this.retrying.as_mut().expect("polled after completion");

@@ -10,6 +10,7 @@ use crate::protocol::{body::ResponseBody, grpc, repeat};
 use crate::providers;
 use http::{Response, StatusCode};
 
+#[inline]
 fn reply<B>(response: &Response<ResponseBody<B>>) -> Reply<'_> {
     Reply { body: response.body().complete(), ..Reply::head(response) }
 }

@@ -4,9 +4,9 @@ use crate::core::deadline::Deadline;
 use crate::protocol::body::{Replay, ReplayBody, is_stream};
 use crate::protocol::{grpc::GrpcCall, repeat::Repeat, routes::Routes};
 use crate::providers::{self, prompt::Prompt};
-use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
+use http::{HeaderMap, Request};
 use std::mem;
 use std::sync::OnceLock;
 
@@ -26,15 +26,15 @@ impl Original {
 
     /// A copy to send, which carries `deadline`.
     #[inline]
-    pub(super) fn copy(&mut self, deadline: Option<Deadline>) -> (Parts, ReplayBody) {
+    pub(super) fn copy(&mut self, deadline: Option<Deadline>) -> Request<ReplayBody> {
         // Every copy is given the deadline, so a map that holds nothing else can be handed over.
         let extensions = &mut self.head.extensions;
         let spare = (extensions.len() == 1 && extensions.get::<Deadline>().is_some())
             .then(|| mem::take(extensions));
-        let mut head = self.head.clone();
-        head.extensions = spare.unwrap_or(head.extensions);
-        deadline.inspect(|deadline| deadline.stamp(&mut head.extensions));
-        (head, self.body.next_body())
+        let mut request = Request::from_parts(self.head.clone(), self.body.next_body());
+        spare.into_iter().for_each(|spare| *request.extensions_mut() = spare);
+        deadline.inspect(|deadline| deadline.stamp(request.extensions_mut()));
+        request
     }
 
     /// What the body asks for, if it is in memory.

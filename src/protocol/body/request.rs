@@ -61,6 +61,7 @@ impl ReplayBody {
     }
 
     /// Whether it takes the transport more than one frame to send.
+    #[inline]
     pub(crate) fn is_upload(&self) -> bool {
         self.as_bytes().is_none_or(|bytes| bytes.len() > CHUNK)
     }
@@ -79,6 +80,7 @@ impl Body for ReplayBody {
     type Data = Bytes;
     type Error = BoxError;
 
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -133,6 +135,7 @@ impl Body for ReplayBody {
         Poll::Ready(frame)
     }
 
+    #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.kind {
             Kind::Whole(bytes) => bytes.is_empty(),
@@ -140,6 +143,7 @@ impl Body for ReplayBody {
         }
     }
 
+    #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),

@@ -39,6 +39,12 @@ impl<B> ResponseBody<B> {
         Self { direct: Some(body), ..Self::default() }
     }
 
+    /// `body` under the deadline that `attempts` carries.
+    #[inline]
+    pub(crate) fn timed(body: B, attempts: Attempts) -> Self {
+        Self { direct: Some(body), attempts, ..Self::default() }
+    }
+
     /// Starts the limits: the idle timeout, and the deadline that `attempts` carries.
     #[inline]
     pub(crate) fn limit(&mut self, attempts: Attempts, idle_timeout: Duration) {
@@ -95,6 +101,7 @@ impl<B> ResponseBody<B> {
 impl<B: Body<Error: Into<BoxError>>> ResponseBody<B> {
     /// A body that is always ready never waits, so its frames check the deadline. The frame
     /// that completes the body is let through: it has arrived, and nothing more is awaited.
+    #[inline]
     fn is_late(&self) -> bool {
         self.attempts.body_deadline.is_some_and(|deadline| {
             !self.is_end_stream()
@@ -139,6 +146,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         })
     }
 
+    #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.ahead {
             Some(ahead) => ahead.is_end_stream(),
