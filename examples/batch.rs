@@ -1,4 +1,4 @@
-//! Embeds thousands of texts against a rate limit, with and without the throttle.
+//! Embeds texts of mixed sizes against a token limit, while a user's calls go on beside it.
 //!
 //! `cargo run --example batch`
 
@@ -12,74 +12,86 @@ use serde_json::json;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tower::BoxError;
-use tower_backstop::integration::hyper_client;
-use tower_backstop::{Preset, Routes, preset};
+use tower_backstop::integration::{HyperClient, hyper_client};
+use tower_backstop::{Backstop, Routes, Throttle, preset};
 
-const TEXTS: usize = 4000;
-const WORKERS: usize = 200;
-/// The server's limit, which the client is not told.
-const RATE: f64 = 400.0;
-const BURST: f64 = 40.0;
+const TEXTS: usize = 1000;
+const WORKERS: usize = 64;
+/// The server allows this many tokens a second, and says so only in its headers.
+const LIMIT: f64 = 100_000.0;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let ideal = (TEXTS as f64 - BURST) / RATE;
-    println!("{TEXTS} texts, {WORKERS} workers, {RATE} requests a second: at best {ideal:.1} s\n");
-    println!("{:<22}{:>8}{:>8}{:>10}", "", "time", "lost", "refusals");
-    let batch = || preset::batch().routes(Routes::inference());
-    embed("3 attempts", batch().throttle(None).retry_quota(false).max_attempts(3)).await?;
-    embed(
-        "20 attempts",
-        batch().throttle(None).retry_quota(false).max_backoff(Duration::from_secs(8)),
-    )
-    .await?;
-    embed("20 attempts, throttle", batch()).await
+    println!("{TEXTS} texts of 20 to 1,000 tokens, {WORKERS} workers, {LIMIT} tokens a second\n");
+    println!("{:<14}{:>8}{:>6}{:>10}{:>22}", "", "time", "lost", "refusals", "user's slowest call");
+    run("no throttle", None).await?;
+    run("throttle", Some(Throttle::new())).await
 }
 
-async fn embed(name: &'static str, preset: Preset) -> Result<(), BoxError> {
-    let bucket = Arc::new(Mutex::new(Bucket { tokens: BURST, at: Instant::now(), refusals: 0 }));
+async fn run(name: &'static str, throttle: Option<Throttle>) -> Result<(), BoxError> {
+    let bucket = Arc::new(Mutex::new(Bucket { used: 0.0, at: Instant::now(), refusals: 0 }));
     let url = support::serve(server(bucket.clone())).await? + "/v1/embeddings";
-    let client = preset.service(hyper_client());
-    let style = ProgressStyle::with_template("{msg:22}{bar:40} {pos}/{len} {elapsed}")?;
-    let bar = ProgressBar::new(TEXTS as u64).with_style(style).with_message(name);
+    // Both draw on one limit, so they share one throttle. The batch has background priority.
+    let bulk = preset::batch().routes(Routes::inference()).throttle(throttle.clone());
+    let bulk = bulk.retry_quota(false).max_backoff(Duration::from_secs(2)).service(hyper_client());
+    let user = preset::llm().throttle(throttle).service(hyper_client());
 
-    let embed_one = async |text: usize| {
-        let request = support::post_json(&url, &json!({ "input": format!("text {text}") }))?;
-        support::json(client.request(request).await?).await
+    let style = ProgressStyle::with_template("{msg:14}{bar:40} {pos}/{len} {elapsed}")?;
+    let bar = ProgressBar::new(TEXTS as u64).with_style(style).with_message(name);
+    let results = stream::iter(0..TEXTS).map(|_| embed(&bulk, &url, fastrand::usize(20..1000)));
+    let results = results.buffer_unordered(WORKERS).inspect(|_| bar.inc(1));
+    let mut slowest = Duration::ZERO;
+    let lost = tokio::select! {
+        lost = results.filter(|result| std::future::ready(result.is_err())).count() => lost,
+        _ = async {
+            for _ in 0..600 {
+                let start = Instant::now();
+                let _ = embed(&user, &url, 500).await;
+                slowest = slowest.max(start.elapsed());
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        } => return Err("the batch took over a minute".into()),
     };
-    let results =
-        stream::iter(0..TEXTS).map(embed_one).buffer_unordered(WORKERS).inspect(|_| bar.inc(1));
-    let lost = results.filter(|result| std::future::ready(result.is_err())).count().await;
 
     bar.finish_and_clear();
-    println!("{name:<22}{:>8.1?}{lost:>8}{:>10}", bar.elapsed(), bucket.lock().unwrap().refusals);
+    let refusals = bucket.lock().unwrap().refusals;
+    println!("{name:<14}{:>8.1?}{lost:>6}{refusals:>10}{slowest:>22.0?}", bar.elapsed());
     Ok(())
 }
 
+async fn embed(client: &Backstop<HyperClient>, url: &str, tokens: usize) -> Result<(), BoxError> {
+    let body = json!({ "model": "small", "input": "the ".repeat(tokens) });
+    support::json(client.request(support::post_json(url, &body)?).await?).await.map(drop)
+}
+
 struct Bucket {
-    tokens: f64,
+    used: f64,
     at: Instant,
     refusals: usize,
 }
 
 impl Bucket {
-    fn take(&mut self) -> Result<(), StatusCode> {
+    /// The status for a request of so many tokens, and headers in OpenAI's form.
+    fn take(&mut self, tokens: f64) -> (StatusCode, [(&'static str, String); 3]) {
         let idle = std::mem::replace(&mut self.at, Instant::now()).elapsed();
-        self.tokens = (self.tokens + idle.as_secs_f64() * RATE).min(BURST);
-        if self.tokens < 1.0 {
-            self.refusals += 1;
-            return Err(StatusCode::TOO_MANY_REQUESTS);
-        }
-        self.tokens -= 1.0;
-        Ok(())
+        self.used = (self.used - idle.as_secs_f64() * LIMIT).max(0.0);
+        let fits = self.used + tokens <= LIMIT;
+        self.used += if fits { tokens } else { 0.0 };
+        self.refusals += usize::from(!fits);
+        let headers = [
+            ("x-ratelimit-limit-tokens", LIMIT.to_string()),
+            ("x-ratelimit-remaining-tokens", (LIMIT - self.used).floor().to_string()),
+            ("x-ratelimit-reset-tokens", format!("{:.0}ms", 1000.0 * self.used / LIMIT)),
+        ];
+        (if fits { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }, headers)
     }
 }
 
 fn server(bucket: Arc<Mutex<Bucket>>) -> Router {
-    let embed = async move |_: String| {
-        bucket.lock().unwrap().take()?;
+    let embed = async move |body: String| {
+        let (status, headers) = bucket.lock().unwrap().take(body.len() as f64 / 4.0);
         tokio::time::sleep(Duration::from_millis(20)).await;
-        Ok::<_, StatusCode>(Json(json!({ "data": [{ "embedding": [0.6, 0.8] }] })))
+        (status, headers, Json(json!({ "data": [{ "embedding": [0.6, 0.8] }] })))
     };
     Router::new().route("/v1/embeddings", post(embed))
 }

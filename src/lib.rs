@@ -42,7 +42,7 @@ pub use layers::preset;
 pub use layers::preset::{Backstop, Preset};
 pub use layers::resume::{Resume, ResumeBody, ResumeLayer};
 pub use layers::retry::{Retry, RetryLayer};
-pub use limits::throttle::Throttle;
+pub use limits::throttle::{Limit, LimitSource, Priority, Throttle, ThrottleSnapshot, TokenCost};
 pub use protocol::body::{ReplayBody, ResponseBody};
 pub use protocol::repeat::Repeat;
 pub use protocol::routes::Routes;

@@ -1,7 +1,8 @@
-//! Rate limits of every kind, which the clients are not told.
+//! Rate limits of every kind.
 
 use super::load::Load;
-use super::server::{Config, Fault};
+use super::provider::{Form, Provider};
+use super::server::{Config, Fault, Sizes};
 
 pub struct Limit {
     pub kind: &'static str,
@@ -9,7 +10,7 @@ pub struct Limit {
     pub load: Load,
 }
 
-pub const KINDS: [&str; 7] = [
+pub const KINDS: [&str; 8] = [
     "token bucket",
     "token bucket, Retry-After",
     "fixed window",
@@ -17,6 +18,7 @@ pub const KINDS: [&str; 7] = [
     "bucket shared by 8 clients",
     "limit rises or falls midway",
     "drawn at random",
+    "tokens, drawn at random",
 ];
 
 const fn bucket(rate: f64, burst: f64, latency: f64) -> Config {
@@ -84,10 +86,9 @@ pub fn limits() -> Vec<Limit> {
     limits
 }
 
-/// Servers drawn at random, which had no part in fitting the throttle's numbers. Each batch takes
-/// one to five minutes at best, or has 2,000 calls.
-pub fn unseen() -> Vec<Limit> {
-    let mut rng = fastrand::Rng::with_seed(2027);
+/// Servers drawn at random. Each batch takes one to five minutes at best, or has 2,000 calls.
+pub fn drawn(seed: u64) -> Vec<Limit> {
+    let mut rng = fastrand::Rng::with_seed(seed);
     let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
     let limit = |n: usize| {
         let (rate, workers) = (between(1.0, 1000.0), between(100.0, 200.0));
@@ -109,3 +110,59 @@ pub fn unseen() -> Vec<Limit> {
     };
     (0..48).map(limit).collect()
 }
+
+/// What makes a provider's limit harder to keep to.
+pub const CONDITIONS: [&str; 6] = [
+    "mixed sizes",
+    "shifting sizes",
+    "slow calls",
+    "low tier",
+    "estimates off by 30%",
+    "another client",
+];
+
+/// Each form under each condition, with limits drawn at random. A batch takes 10 to 30 minutes.
+pub fn providers(forms: &[Form], seed: u64) -> Vec<Limit> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
+    let cases = forms.iter().flat_map(|&form| CONDITIONS.map(|kind| (form, kind)));
+    let limit = |(form, kind)| {
+        let tokens = if kind == "low tier" { between(3e4, 6e4) } else { between(2e5, 2e6) }.round();
+        // The average request has 4,000 tokens, and either limit may be the tighter.
+        let requests = (tokens / 4000.0 * between(0.7, 4.0)).round();
+        let mut provider = match form {
+            Form::GitHub | Form::Ietf => Provider::new(form, requests, f64::INFINITY),
+            _ => Provider::new(form, requests, tokens),
+        };
+        let (mut sizes, mut latency) = (Sizes::Mixed, between(0.2, 3.0));
+        match kind {
+            "shifting sizes" => sizes = Sizes::Shifting,
+            "slow calls" => latency = between(15.0, 30.0),
+            "estimates off by 30%" => {
+                provider.error = if between(1.0, 4.0) < 2.0 { 0.7 } else { 1.3 }
+            }
+            "another client" => provider.foreign = between(0.2, 0.5),
+            _ => {}
+        }
+        let a_minute = requests.min(provider.tokens / 4000.0);
+        let workers = (a_minute * latency / 30.0).max(between(32.0, 128.0)) as usize;
+        let config = Config {
+            sizes,
+            network: between(0.002, 0.02),
+            ..Config::new(Fault::Provider(provider), latency)
+        };
+        let calls = (a_minute * between(10.0, 30.0)).max(300.0) as usize;
+        Limit { kind, config: config.hinted(), load: Load::Drain { calls, workers, clients: 1 } }
+    };
+    cases.map(limit).collect()
+}
+
+pub const ANNOUNCING: [Form; 7] = [
+    Form::OpenAi,
+    Form::Azure,
+    Form::Anthropic,
+    Form::Groq,
+    Form::Mistral,
+    Form::GitHub,
+    Form::Ietf,
+];

@@ -24,6 +24,7 @@ pub enum Load {
 
 #[derive(Clone, Copy)]
 pub struct Call {
+    pub item: usize,
     pub started: f64,
     pub took: f64,
     pub ok: bool,
@@ -95,19 +96,20 @@ async fn drive(client: Client, server: &Server, load: Load) -> Vec<Call> {
     let clients = if client == Client::Oracle { 1 } else { clients };
     let callers: Vec<_> = (0..clients).map(|_| client.over(server.clone())).collect();
     let workers = workers.min(calls);
-    let queued = Arc::new(AtomicUsize::new(calls - workers));
+    let queued = Arc::new(AtomicUsize::new(workers));
     let mut tasks = JoinSet::new();
     for worker in 0..workers {
         let (caller, server, queued) =
             (callers[worker % clients].clone(), server.clone(), queued.clone());
         tasks.spawn(async move {
             wait(worker as f64 / rate).await;
-            let mut done = Vec::new();
+            let (mut done, mut item) = (Vec::new(), worker);
             loop {
                 let started = server.now();
-                let ok = caller().await;
-                done.push(Call { started, took: server.now() - started, ok });
-                if queued.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+                let ok = caller(item).await;
+                done.push(Call { item, started, took: server.now() - started, ok });
+                item = queued.fetch_add(1, Relaxed);
+                if item >= calls {
                     return done;
                 }
             }

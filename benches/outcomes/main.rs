@@ -1,25 +1,41 @@
 //! What becomes of calls under faults: the real layers and the real peers, on simulated servers.
 //!
-//! `cargo bench --bench outcomes` prints the tables and draws `docs/outcomes.svg`.
+//! `cargo bench --bench outcomes` prints the tables and draws `docs/outcomes.svg`. With a number after
+//! `--`, it runs only the throttle, against other servers drawn with that seed.
 
+#![allow(dead_code, reason = "`tests/outcomes.rs` uses the rest")]
+
+mod aws;
 mod chart;
 mod clients;
 mod limits;
 mod load;
 #[path = "../support/peers.rs"]
 mod peers;
+mod provider;
 mod scenarios;
 mod server;
 
 use chart::Panel;
 use clients::Client;
-use limits::{KINDS, Limit};
-use load::{Load, run};
-use server::{Config, Fault};
+use limits::{ANNOUNCING, CONDITIONS, KINDS, Limit};
+use load::run;
+use provider::Form;
+use server::Config;
 
 const SEED: u64 = 7;
-const DRAINING: [Client; 5] =
-    [Client::Batch, Client::Sdk, Client::SdkBudget, Client::SdkUnlimited, Client::Backon(20)];
+const DRAINING: [Client; 7] = [
+    Client::Batch,
+    Client::Aws,
+    Client::Aimd,
+    Client::Told,
+    Client::Unthrottled,
+    Client::SdkUnlimited,
+    Client::Sdk,
+];
+
+/// The most refusals a call, and time over the ideal.
+type Target = (f64, f64);
 
 /// How a batch went.
 #[derive(Clone, Copy)]
@@ -36,8 +52,8 @@ impl Drain {
         Self { lost, refusals: run.refusals_per_call(), time: run.seconds / ideal }
     }
 
-    fn is_on_target(&self) -> bool {
-        self.lost == 0.0 && self.refusals <= 0.08 && self.time <= 1.15
+    fn is_within(&self, (refusals, time): Target) -> bool {
+        self.lost == 0.0 && self.refusals <= refusals && self.time <= time
     }
 }
 
@@ -48,10 +64,10 @@ fn spread(drains: &[Drain], figure: fn(&Drain) -> f64) -> (f64, f64) {
     (values[values.len() / 2], values[values.len() - 1])
 }
 
-fn row(name: &str, drains: &[Drain]) {
+fn row(name: &str, drains: &[Drain], target: Target) {
     let [lost, refusals, time] = [|d: &Drain| d.lost, |d: &Drain| d.refusals, |d: &Drain| d.time]
         .map(|figure| spread(drains, figure));
-    let met = drains.iter().filter(|drain| drain.is_on_target()).count();
+    let met = drains.iter().filter(|drain| drain.is_within(target)).count();
     println!(
         "| {name} | {:.0}% ({:.0}%) | {:.3} ({:.3}) | {:.2}x ({:.2}x) | {met} of {} |",
         lost.0,
@@ -85,73 +101,70 @@ fn faults(panels: &mut Vec<Panel>) {
     }
 }
 
-fn rate_limits(panels: &mut Vec<Panel>) {
-    let limits = Vec::from_iter(limits::limits().into_iter().chain(limits::unseen()));
+/// Prints how each client drains each batch, and gives that. Ours is the first client.
+fn batches(title: &str, limits: &[Limit], clients: &[Client], target: Target) -> Vec<Vec<Drain>> {
     let ideal = |limit: &Limit| run(Client::Oracle, limit.config, limit.load, SEED).seconds;
     let ideals = Vec::from_iter(limits.iter().map(ideal));
-    let drains = DRAINING.map(|client| {
+    let drain = |client| {
         Vec::from_iter(
             limits.iter().zip(&ideals).map(|(limit, &ideal)| Drain::of(client, limit, ideal)),
         )
-    });
-
-    let header = |first| {
-        println!(
-            "\n| {first} | Calls lost | Refusals a call | Time over ideal | On target |\n|---|---|---|---|---|"
-        )
     };
-    header("Client");
-    DRAINING.iter().zip(&drains).for_each(|(client, drains)| row(client.name(), drains));
-    header("backstop, by limit");
+    let drains = Vec::from_iter(clients.iter().copied().map(drain));
+
+    println!(
+        "\n| {title} | Calls lost | Refusals a call | Time over ideal | On target |\n|---|---|---|---|---|"
+    );
+    clients.iter().zip(&drains).for_each(|(client, drains)| row(client.name(), drains, target));
     let ours = || limits.iter().zip(&drains[0]);
-    for kind in KINDS {
-        row(
-            kind,
-            &Vec::from_iter(
-                ours().filter(|(limit, _)| limit.kind == kind).map(|(_, &drain)| drain),
-            ),
+    for kind in KINDS.iter().chain(&CONDITIONS) {
+        let drains = Vec::from_iter(
+            ours().filter(|(limit, _)| limit.kind == *kind).map(|(_, &drain)| drain),
         );
+        if !drains.is_empty() {
+            row(&format!("backstop: {kind}"), &drains, target);
+        }
     }
-    println!("\nOff target:");
-    for (limit, Drain { refusals, time, .. }) in ours().filter(|(_, drain)| !drain.is_on_target()) {
-        let Config { fault, hint, latency, network, change } = limit.config;
+    for (limit, Drain { lost, refusals, time }) in
+        ours().filter(|(_, drain)| !drain.is_within(target))
+    {
+        let Config { fault, hint, latency, network, change, .. } = limit.config;
         println!(
-            "  {refusals:.3} refusals, {time:.2}x: {fault:.1?}, hint {hint}, latency {latency:.3}, network {network:.3}, change {change:?}, {:?}",
+            "  off target: {lost:.0}% lost, {refusals:.3}, {time:.2}x: {fault:.1?}, hint {hint}, latency {latency:.3}, network {network:.3}, {change:?}, {:?}",
             limit.load
         );
     }
+    drains
+}
 
+fn rate_limits(panels: &mut Vec<Panel>, clients: &[Client], seed: u64) {
+    let announcing = limits::providers(&ANNOUNCING, seed);
+    batches("Announced limits", &announcing, clients, (0.02, 1.10));
+    let silent = || limits::providers(&[Form::SilentBucket, Form::SilentWindow], seed);
+    batches("Configured limits", &silent(), &[Client::Configured], (0.02, 1.10));
+    batches("Unannounced limits, listed", &limits::limits(), clients, (0.08, 1.15));
+
+    let by_tokens = silent().into_iter().map(|limit| Limit { kind: KINDS[7], ..limit });
+    let drawn = Vec::from_iter(limits::drawn(seed).into_iter().chain(by_tokens));
+    let drains = batches("Unannounced limits, drawn at random", &drawn, clients, (0.08, 1.15));
     let mut panel = |title, unit, digits, figure| {
-        let bars = DRAINING
+        let bars = clients
             .iter()
             .zip(&drains)
             .map(|(client, drains)| (client.name(), spread(drains, figure).0));
         panels.push(Panel { title, unit, digits, bars: bars.collect() });
     };
-    panel("Rate limits: calls lost (median)", "%", 0, |drain| drain.lost);
-    panel("Rate limits: refusals a call (median)", "", 3, |drain| drain.refusals);
-}
-
-/// A throttle's weak spot: refusals that slowing down does not cure.
-fn fickle() {
-    println!("\n429s at random, with no limit behind them:");
-    for share in [0.01, 0.1, 0.3] {
-        let load = Load::Drain { calls: 20_000, workers: 160, clients: 1 };
-        let [ours, unpaced] = [Client::Batch, Client::SdkUnlimited]
-            .map(|client| run(client, Config::new(Fault::Fickle(share), 1.0), load, SEED));
-        println!(
-            "  {:.0}%: {} lost, {:.1}x the time of unlimited attempts",
-            share * 100.0,
-            ours.lost(),
-            ours.seconds / unpaced.seconds
-        );
-    }
+    panel("Unannounced limits: time over ideal (median)", "x", 2, |drain| drain.time);
+    panel("Unannounced limits: refusals a call (median)", "", 3, |drain| drain.refusals);
 }
 
 fn main() -> Result<(), tower::BoxError> {
     let mut panels = Vec::new();
+    if let Some(seed) = std::env::args().find_map(|arg| arg.parse().ok()) {
+        rate_limits(&mut panels, &[Client::Batch], seed);
+        return Ok(());
+    }
     faults(&mut panels);
-    rate_limits(&mut panels);
-    fickle();
+    rate_limits(&mut panels, &DRAINING, 2027);
     chart::draw(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/outcomes.svg"), &panels)
 }

@@ -1,8 +1,11 @@
 //! Simulated servers. Times are in seconds on tokio's paused clock.
 
+use super::provider::Provider;
+use bytes::Bytes;
 use http::{Request, Response};
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -31,8 +34,8 @@ pub enum Fault {
         seconds: f64,
     },
     Cap(f64),
-    /// Answers 429 to this share of requests, at any rate.
-    Fickle(f64),
+    Provider(Provider),
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,11 +49,61 @@ pub struct Config {
     pub network: f64,
     /// From this time on, the limit is multiplied by this factor.
     pub change: (f64, f64),
+    pub sizes: Sizes,
+    /// Refuses this share of requests whatever their rate, until this time, with this status.
+    pub noise: (f64, f64, u16),
+    /// Always refuses one item in so many, with this `Retry-After`.
+    pub poison: (usize, Option<u64>),
 }
+
+/// The tokens in each request.
+#[derive(Clone, Copy, Debug)]
+pub enum Sizes {
+    Tiny,
+    /// From 20 to 8,000.
+    Mixed,
+    /// A thousand requests of up to 1,000, then a thousand of 4,000 to 8,000, and so on.
+    Shifting,
+}
+
+impl Sizes {
+    pub fn body(self, item: usize) -> Bytes {
+        static BODIES: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
+            let body = |step: usize| {
+                format!(r#"{{"model":"m","input":"{}"}}"#, "the ".repeat(14 + 63 * step))
+            };
+            (0..128).map(|step| body(step).into()).collect()
+        });
+        let steps = match self {
+            Self::Tiny => 0..1,
+            Self::Mixed => 0..128,
+            Self::Shifting if (item / 1000).is_multiple_of(2) => 0..16,
+            Self::Shifting => 64..128,
+        };
+        BODIES[fastrand::Rng::with_seed(item as u64).usize(steps)].clone()
+    }
+}
+
+/// A request extension: which of the batch's items this is.
+#[derive(Clone, Copy)]
+pub struct Item(pub usize);
 
 impl Config {
     pub const fn new(fault: Fault, latency: f64) -> Self {
-        Self { fault, hint: false, latency, network: 0.002, change: (0.0, 1.0) }
+        Self {
+            fault,
+            hint: false,
+            latency,
+            network: 0.002,
+            change: (0.0, 1.0),
+            sizes: Sizes::Tiny,
+            noise: (0.0, 0.0, 429),
+            poison: (usize::MAX, None),
+        }
+    }
+
+    pub const fn is_poison(&self, item: usize) -> bool {
+        item % self.poison.0 == self.poison.0 / 2
     }
 
     pub const fn hinted(self) -> Self {
@@ -64,6 +117,8 @@ pub struct State {
     pub refusals: usize,
     /// Tokens that are missing from the bucket, requests in this window, or requests at work.
     used: f64,
+    /// Of a provider's limits on requests and tokens.
+    quota_used: [f64; 2],
     at: f64,
 }
 
@@ -90,7 +145,7 @@ impl Server {
     }
 
     /// Takes from the limit, or says how long until that could succeed.
-    pub fn admit(&self) -> Result<(), f64> {
+    pub fn admit(&self, bytes: usize) -> Result<(), f64> {
         let (state, now) = (&mut *self.state.lock().unwrap(), self.now());
         let factor = if now >= self.config.change.0 { self.config.change.1 } else { 1.0 };
         let before = std::mem::replace(&mut state.at, now);
@@ -106,7 +161,9 @@ impl Server {
                 (requests * factor, seconds - now % seconds)
             }
             Fault::Cap(slots) => (slots * factor, self.config.latency),
-            Fault::Fickle(share) if fastrand::f64() < share => return Err(0.0),
+            Fault::Provider(provider) => {
+                return provider.admit(&mut state.quota_used, before, now, bytes);
+            }
             _ => return Ok(()),
         };
         (state.used + 1.0 <= limit + 1e-9).then(|| state.used += 1.0).ok_or(wait)
@@ -125,31 +182,52 @@ impl Server {
             _ => false,
         };
         wait(latency).await;
-        if let Fault::Cap(_) = self.config.fault {
-            self.state.lock().unwrap().used -= 1.0;
-        }
+        self.release();
         if failed { 503 } else { 200 }
     }
 
-    async fn answer(self) -> Result<Response<String>, Infallible> {
+    pub fn release(&self) {
+        if let Fault::Cap(_) = self.config.fault {
+            self.state.lock().unwrap().used -= 1.0;
+        }
+    }
+
+    pub async fn answer(self, item: usize, bytes: usize) -> Result<Response<String>, Infallible> {
+        let Config { fault, hint, network, noise, poison, .. } = self.config;
         self.state.lock().unwrap().requests.push(self.now());
-        wait(self.config.network).await;
-        let mut response = Response::builder();
-        if let Err(wait) = self.admit() {
+        wait(network).await;
+        let (mut response, at) = (Response::builder(), self.now());
+        let whole_seconds = |wait: f64| ("retry-after", wait.ceil().max(1.0) as u64);
+        let refusal = if self.config.is_poison(item) {
+            Err((429, poison.1.map(|seconds| ("retry-after", seconds))))
+        } else if at < noise.1 && fastrand::f64() < noise.0 {
+            Err((noise.2, hint.then(|| whole_seconds(0.0))))
+        } else {
+            self.admit(bytes).map_err(|wait| match fault {
+                Fault::Provider(_) if hint => {
+                    (429, Some(("retry-after-ms", (wait * 1000.0).ceil() as u64)))
+                }
+                _ => (429, hint.then(|| whole_seconds(wait))),
+            })
+        };
+        let used = self.state.lock().unwrap().quota_used;
+        if let Err((status, hint)) = refusal {
             self.state.lock().unwrap().refusals += 1;
-            response = response.status(429);
-            if self.config.hint {
-                response = response.header("retry-after", wait.ceil().max(1.0) as u64);
-            }
+            response = hint.into_iter().fold(response.status(status), |response, (name, value)| {
+                response.header(name, value)
+            });
         } else {
             response = response.status(self.work().await);
         }
-        wait(self.config.network).await;
+        if let Fault::Provider(provider) = fault {
+            response = provider.announce(response, used, at, self.now());
+        }
+        wait(network).await;
         Ok(response.body(String::new()).unwrap())
     }
 }
 
-impl<B> tower::Service<Request<B>> for Server {
+impl<B: http_body::Body> tower::Service<Request<B>> for Server {
     type Response = Response<String>;
     type Error = Infallible;
     type Future = Pin<Box<dyn Future<Output = Result<Response<String>, Infallible>> + Send>>;
@@ -158,7 +236,8 @@ impl<B> tower::Service<Request<B>> for Server {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: Request<B>) -> Self::Future {
-        Box::pin(self.clone().answer())
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let item = request.extensions().get().map_or(0, |&Item(item)| item);
+        Box::pin(self.clone().answer(item, request.body().size_hint().lower() as usize))
     }
 }

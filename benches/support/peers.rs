@@ -28,7 +28,9 @@ pub fn is_transient<B>(response: &Response<B>) -> bool {
 }
 
 pub fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
-    response.headers().get("retry-after")?.to_str().ok()?.parse().ok().map(Duration::from_secs_f64)
+    let number = |name| response.headers().get(name)?.to_str().ok()?.parse::<f64>().ok();
+    let seconds = number("retry-after-ms").map(|millis| millis / 1000.0).or(number("retry-after"));
+    seconds.map(Duration::from_secs_f64)
 }
 
 impl<B, E> tower::retry::Policy<Req, Response<B>, E> for SdkPolicy {

@@ -21,6 +21,8 @@ pub(crate) struct Failure {
     pub(crate) rate_limited: bool,
     /// Whether this is how a server fails while it starts.
     pub(crate) starting_up: bool,
+    /// Whether a queue will space the retries out, so that a hint needs no jitter.
+    pub(crate) queued: bool,
     /// How long the server asked us to wait.
     pub(crate) hint: Option<Duration>,
 }
@@ -28,6 +30,14 @@ pub(crate) struct Failure {
 impl Failure {
     pub(crate) fn new(cause: Cause, transient: bool, reach: Reach) -> Self {
         let rate_limited = reach == Reach::Refused;
-        Self { cause, transient, reach, rate_limited, starting_up: false, hint: None }
+        Self {
+            cause,
+            transient,
+            reach,
+            rate_limited,
+            starting_up: false,
+            queued: false,
+            hint: None,
+        }
     }
 }

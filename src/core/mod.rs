@@ -6,6 +6,8 @@ pub(crate) mod backoff;
 pub(crate) mod deadline;
 pub(crate) mod error;
 pub(crate) mod failure;
+#[cfg(feature = "metrics")]
+pub(crate) mod label;
 pub(crate) mod schedule;
 pub(crate) mod sync;
 pub(crate) mod time;

@@ -43,6 +43,11 @@ impl Schedule {
         self.used >= rules.max_attempts - 1 && elapsed >= rules.startup_wait
     }
 
+    /// The next delay if there is no hint, before jitter.
+    pub(crate) fn backoff(&self, rules: &Rules) -> Duration {
+        rules.backoff.delay(self.delays, 0.0)
+    }
+
     /// The delay between `failure` and the next attempt. `random` is uniform in `0.0..1.0`.
     pub(crate) fn next(
         &mut self,
@@ -63,7 +68,11 @@ impl Schedule {
         let delay = match failure.hint {
             Some(hint) if hint <= rules.max_hint && hint < FOREVER => {
                 // The jitter leaves at least half of the remaining time for the attempt.
-                let room = time_left.saturating_sub(hint) / 2;
+                let room = if failure.queued {
+                    Duration::ZERO
+                } else {
+                    time_left.saturating_sub(hint) / 2
+                };
                 hint + rules.backoff.spread(hint, random).min(room)
             }
             Some(_) if !rules.ignore_long_hints => return Err(StopReason::HintTooLong),

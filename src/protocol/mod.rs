@@ -7,6 +7,7 @@ pub(crate) mod connection;
 pub(crate) mod credentials;
 pub(crate) mod grpc;
 pub(crate) mod hint;
+pub(crate) mod limit_headers;
 pub(crate) mod origin;
 pub(crate) mod redirect;
 pub(crate) mod repeat;

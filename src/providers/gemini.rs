@@ -18,6 +18,7 @@ pub(super) const PROVIDER: Provider = Provider {
     ],
     // It streams a JSON array, under JSON's content type.
     streams: &[":streamGenerateContent"],
+    model_after: &["models", "tunedModels"],
     inspect,
     ..Provider::NONE
 };

@@ -1,20 +1,26 @@
 //! What is particular to each API. A provider is one file of data, and one entry in a list below.
 
 mod anthropic;
+mod cerebras;
 mod chroma;
 pub(crate) mod errors;
 mod gemini;
 mod llama_cpp;
 mod milvus;
+mod mistral;
 mod ollama;
 mod openai;
 mod pinecone;
 pub(crate) mod prompt;
 mod qdrant;
+mod together;
 mod weaviate;
 
+use crate::limits::throttle::Reading;
+use crate::protocol::limit_headers::{self, LimitHeaders};
 use crate::protocol::{classify::Findings, repeat::Repeat, routes::Routes};
 use errors::{Code, ErrorReply};
+use http::HeaderMap;
 
 const MODELS: &[Provider] = &[
     openai::PROVIDER,
@@ -22,6 +28,9 @@ const MODELS: &[Provider] = &[
     gemini::PROVIDER,
     ollama::PROVIDER,
     llama_cpp::PROVIDER,
+    cerebras::PROVIDER,
+    mistral::PROVIDER,
+    together::PROVIDER,
 ];
 
 /// In the order of [`VectorStore`].
@@ -38,6 +47,10 @@ struct Provider {
     generation: &'static [&'static str],
     /// The ends of paths whose replies are streams, whatever their content type.
     streams: &'static [&'static str],
+    /// Path segments that a model's name follows.
+    model_after: &'static [&'static str],
+    /// Where it announces its limits. Of two forms with the same headers, the first that fits holds.
+    limits: &'static [LimitHeaders],
     /// Codes in JSON error bodies. A leading `*` matches any start.
     codes: &'static [(&'static str, Code)],
     /// Parts of the paths on which a successful status can hide an error.
@@ -51,6 +64,8 @@ impl Provider {
         routes: &[],
         generation: &[],
         streams: &[],
+        model_after: &[],
+        limits: &[],
         codes: &[],
         errors_in_success: &[],
         inspect: |_, _| {},
@@ -69,6 +84,24 @@ impl Provider {
 /// Whether the reply on this path is known to be a stream.
 pub(crate) fn streams(path: &str) -> bool {
     MODELS.iter().flat_map(|provider| provider.streams).any(|end| path.ends_with(end))
+}
+
+/// The model that a path names.
+pub(crate) fn model_in(path: &str) -> Option<&str> {
+    let marks =
+        |segment: &str| MODELS.iter().any(|provider| provider.model_after.contains(&segment));
+    let name = path.split('/').skip_while(|segment| !marks(segment)).nth(1)?;
+    // A method follows the name, as in `models/name:generateContent`.
+    Some(
+        name.rsplit_once(':')
+            .filter(|(_, method)| method.starts_with(char::is_alphabetic))
+            .map_or(name, |(name, _)| name),
+    )
+}
+
+/// The limits that a response announces.
+pub(crate) fn readings(headers: &HeaderMap) -> Vec<Reading> {
+    limit_headers::read(headers, MODELS.iter().flat_map(|provider| provider.limits))
 }
 
 impl Routes {

@@ -1,6 +1,7 @@
 //! OpenAI, Azure OpenAI, and the servers that follow their API.
 
 use super::{Code, Provider};
+use crate::protocol::limit_headers::limit_headers;
 use crate::protocol::repeat::Repeat::{Read, Unsafe};
 
 pub(super) const PROVIDER: Provider = Provider {
@@ -32,6 +33,22 @@ pub(super) const PROVIDER: Provider = Provider {
         ("billing_not_active", Code::QuotaSpent),
         ("credit_balance_exhausted", Code::QuotaSpent),
         ("*_spend_limit_exceeded", Code::QuotaSpent),
+    ],
+    model_after: &["deployments"],
+    limits: &[
+        limit_headers!(
+            "x-ratelimit-" * "-requests",
+            Requests,
+            bucket,
+            Header("x-ratelimit-renewalperiod-requests")
+        ),
+        limit_headers!(
+            "x-ratelimit-" * "-tokens",
+            Tokens,
+            bucket,
+            Header("x-ratelimit-renewalperiod-tokens")
+        ),
+        limit_headers!("x-ratelimit-" * "-project-tokens", Tokens, bucket),
     ],
     ..Provider::NONE
 };

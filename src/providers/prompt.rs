@@ -36,6 +36,9 @@ pub(crate) struct Prompt {
     pub(crate) stream: bool,
     /// Whether running it twice could do something twice.
     pub(crate) has_effects: bool,
+    pub(crate) model: Option<String>,
+    /// The most tokens that the reply may have.
+    pub(crate) max_output: f64,
 }
 
 impl Prompt {
@@ -51,7 +54,13 @@ impl Prompt {
         let tools = tools.map_or(Ok(Vec::new()), |tools| serde_json::from_str(tools.get()));
         // A stored prompt brings tools of its own.
         let stored = fields.get("prompt").is_some_and(|prompt| prompt.get().starts_with('{'));
+        let outputs = ["max_tokens", "max_completion_tokens", "max_output_tokens"].iter();
         Self {
+            model: fields.get("model").and_then(|model| serde_json::from_str(model.get()).ok()),
+            max_output: outputs
+                .filter_map(|&name| fields.get(name)?.get().parse::<u32>().ok())
+                .max()
+                .map_or(0.0, f64::from),
             stream: fields.get("stream").is_some_and(|value| is_set(value)),
             has_effects: stored
                 || is_stateful(&fields)
@@ -63,6 +72,28 @@ impl Prompt {
     pub(crate) fn may_stream(body: &[u8]) -> bool {
         memchr::memmem::find(body, b"\"stream\"").is_some()
     }
+}
+
+/// A guess at the tokens in a JSON body, which announced limits then correct.
+pub(crate) fn input_tokens(body: &[u8]) -> f64 {
+    const BYTES_PER_TOKEN: f64 = 4.0;
+    // An image or a file is charged about this many tokens, however long its base64 is.
+    const ATTACHMENT: f64 = 1000.0;
+    let is_base64 = |text: &[u8]| {
+        text.last_chunk::<256>().is_some_and(|end| {
+            end.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
+                && end.iter().any(u8::is_ascii_digit)
+        })
+    };
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'"', body).chain([body.len()]);
+    let tokens = ends.map(|end| {
+        let text = &body[std::mem::replace(&mut start, end)..end];
+        let tokens = text.len() as f64 / BYTES_PER_TOKEN;
+        if is_base64(text) { tokens.min(ATTACHMENT) } else { tokens }
+    });
+    // Any other body, such as a recording, is not charged by its length.
+    if body.trim_ascii_start().starts_with(b"{") { tokens.sum() } else { 0.0 }
 }
 
 fn is_set(value: &RawValue) -> bool {

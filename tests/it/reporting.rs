@@ -177,3 +177,25 @@ async fn metrics_count_attempts_retries_pauses_and_stops() {
         ]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_reports_its_changes_and_never_its_key() {
+    #[cfg(feature = "metrics")]
+    let recorder = metrics_util::debugging::DebuggingRecorder::new();
+    #[cfg(feature = "metrics")]
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let refusal = status(429).hint("9").header("ratelimit", "limit=90, remaining=0, reset=9");
+    let client = tower_backstop::preset::batch().max_attempts(1).key_by(|_| "secret".into());
+    let log =
+        traced(async { drop(client.service(Mock::new([refusal])).request(get()).await) }).await;
+    assert!(
+        log.contains("throttle changed upstream=\"http://server:80\"") && !log.contains("secret"),
+        "{log}"
+    );
+    #[cfg(feature = "metrics")]
+    {
+        let gauges = format!("{:?}", recorder.snapshotter().snapshot().into_vec());
+        assert!(gauges.contains("Gauge(10.0)") && gauges.contains("Gauge(9.002)"), "{gauges}");
+        assert!(!gauges.contains("secret"));
+    }
+}

@@ -1,7 +1,13 @@
 use crate::support::*;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use http::Request;
+use std::future::ready;
 use tokio::time::{sleep, timeout};
-use tower_backstop::{Deadline, ErrorKind, Preset, StopReason, Throttle, preset};
+use tower_backstop::{
+    Backstop, Deadline, ErrorKind, LimitSource, Overrides, Preset, Priority, StopReason, Throttle,
+    TokenCost, preset,
+};
 
 fn paced(throttle: Throttle) -> Preset {
     preset::batch().jitter(0.0).throttle(throttle)
@@ -174,15 +180,281 @@ async fn a_failure_that_is_no_refusal_holds_nobody() {
     assert_eq!(mock.times(), [0, 0]);
 }
 
+/// When each of `calls` made at once reached `mock`, from now.
+async fn burst(
+    client: &Backstop<Mock>,
+    calls: usize,
+    request: fn() -> Request<String>,
+) -> Vec<u64> {
+    let (mock, seen) = (client.get_ref(), client.get_ref().count());
+    let start = mock.now();
+    join_all((0..calls).map(|_| client.request(request()))).await;
+    mock.times()[seen..].iter().map(|at| at - start).collect()
+}
+
 #[tokio::test(start_paused = true)]
-async fn what_was_learnt_is_forgotten_after_five_minutes_unused() {
-    for (idle, remembers) in [(290, true), (310, false)] {
-        let mock = Mock::new([status(429), status(200)]);
-        let client = preset::batch().service(mock.clone());
+async fn what_was_learnt_expires_and_idleness_is_no_limit() {
+    let fresh = burst(&preset::batch().service(Mock::new([status(200)])), 500, post).await;
+    let client = preset::batch().service(Mock::new([429, 200, 429, 200].map(status)));
+    for _ in 0..2 {
         client.request(post()).await.unwrap();
-        sleep(secs(idle)).await;
-        let start = mock.now();
-        join_all((0..6).map(|_| client.request(post()))).await;
-        assert_eq!(mock.now() > start, remembers);
     }
+    sleep(secs(3600)).await;
+    assert_eq!(burst(&client, 500, post).await, fresh);
+}
+
+#[tokio::test]
+async fn a_call_inside_the_loop_over_a_stream_of_calls_finishes() {
+    let server = net::Server::mock(&Mock::new([status(200).text("ok")])).await;
+    for throttle in [Throttle::new(), Throttle::new().max_in_flight(4)] {
+        let client = paced(throttle).service(net::client(false));
+        let call = || client.request(request(&format!("GET {}", server.url("/"))));
+        let mut calls = stream::iter(0..20).map(|_| call()).buffer_unordered(16);
+        let all = async {
+            for _ in 0..2 {
+                calls.next().await.unwrap().unwrap();
+                call().await.unwrap();
+            }
+            calls.count().await
+        };
+        assert_eq!(timeout(secs(60), all).await.unwrap(), 18);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn futures_and_streams_that_are_not_polled_hold_nobody_up_for_long() {
+    let events = status(200).after(100).header("content-type", "text/event-stream").text("data");
+    for throttle in [Throttle::new(), Throttle::new().rate(10.0), Throttle::new().max_in_flight(8)]
+    {
+        let mock = Mock::new([events.clone()]);
+        let client = paced(throttle).service(mock.clone());
+        let mut paused = stream::iter(0..99).map(|_| client.request(get())).buffer_unordered(16);
+        let _unread = paused.next().await;
+        client.request(get()).await.unwrap();
+        assert!(mock.now() <= 3200, "{}", mock.now());
+
+        sleep(secs(600)).await;
+        assert_eq!(paused.filter(|outcome| ready(outcome.is_ok())).count().await, 98);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_polled_again_late_does_not_exceed_the_limit() {
+    let client = paced(Throttle::new().max_requests(1, secs(10))).service(Mock::new([status(200)]));
+    let mut paused = Box::pin(join_all((0..3).map(|_| client.request(get()))));
+    timeout(secs(1), &mut paused).await.unwrap_err();
+    sleep(secs(99)).await;
+    paused.await;
+    assert!(client.get_ref().times().windows(2).all(|pair| pair[1] - pair[0] >= 10_000));
+}
+
+#[test]
+fn waiters_go_on_when_the_runtime_that_started_the_queue_ends() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let client = paced(Throttle::new().max_requests(1, ms(100))).service(Mock::new([status(200)]));
+    runtime().block_on(async {
+        timeout(ms(10), join_all([(); 2].map(|()| client.request(get())))).await.unwrap_err()
+    });
+    runtime().block_on(async { timeout(secs(20), client.request(get())).await.unwrap().unwrap() });
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_model_has_its_own_limit() {
+    let in_body = |model| post().map(|_| format!(r#"{{"model":"{model}"}}"#));
+    let in_path = |form: &str, model| request(&form.replace("NAME", model));
+    let forms =
+        ["POST /v1beta/models/NAME:generateContent", "POST /openai/deployments/NAME/embeddings"];
+    for [limited, other] in forms
+        .map(|form| ["a", "b"].map(|model| in_path(form, model)))
+        .into_iter()
+        .chain([["a", "b"].map(in_body)])
+    {
+        let mock = Mock::new([status(429).hint("30"), status(200)]);
+        let client = preset::batch().service(mock.clone());
+        tokio::spawn(client.request(limited.clone()));
+        sleep(secs(1)).await;
+        client.request(other).await.unwrap();
+        client.request(limited).await.unwrap();
+        assert!(mock.times()[1] == 1000 && mock.times()[2] >= 30_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn configured_limits_hold_over_every_stretch_of_their_period() {
+    let throttle = Throttle::new()
+        .max_requests(7, secs(1))
+        .max_requests(20, secs(10))
+        .max_tokens(3000, secs(60));
+    let client = paced(throttle).service(Mock::new([status(200)]));
+    let times = burst(&client, 100, || post().with(TokenCost(100))).await;
+    for (count, period) in [(7, 1000), (20, 10_000), (30, 60_000)] {
+        assert!(times.windows(count + 1).all(|run| run[count] - run[0] >= period));
+    }
+    assert!(times[99] < 185_000, "{}", times[99]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tokens_are_estimated_from_the_text_and_the_output_limit() {
+    let image = "A1b2".repeat(100_000);
+    for (body, tokens) in [
+        (format!(r#"{{"input":"{}"}}"#, "word ".repeat(800)), 1003.0),
+        (r#"{"max_tokens":500}"#.into(), 504.0),
+        (format!(r#"{{"url":"data:image/png;base64,{image}"}}"#), 1002.0),
+        (format!("--multipart\r\n{image}"), 0.0),
+    ] {
+        let throttle = Throttle::new().max_tokens(9000, secs(60));
+        paced(throttle.clone())
+            .service(Mock::new([status(200)]))
+            .request(post().map(|_| body))
+            .await
+            .unwrap();
+        assert_eq!(9000.0 - throttle.snapshot()[0].limits[0].remaining.unwrap().ceil(), tokens);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streamed_reply_is_in_flight_until_it_ends() {
+    let events = status(200).header("content-type", "text/event-stream").body([
+        data("a"),
+        Piece::Wait(9000),
+        data("b"),
+    ]);
+    let mock = Mock::new([events]);
+    let client = paced(Throttle::new().max_in_flight(1)).service(mock.clone());
+    join_all([(); 2].map(|()| async { text(client.request(get()).await.unwrap()).await })).await;
+    assert_eq!(mock.times(), [0, 9000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn normal_calls_go_first_and_are_left_room() {
+    let (mock, throttle) =
+        (Mock::new([status(200).after(60_000)]), Throttle::new().max_in_flight(20));
+    let client = paced(throttle.clone()).service(mock.clone());
+    let urgent = || client.request(get().with(Overrides::new().priority(Priority::Normal)));
+    tokio::spawn(join_all((0..99).map(|_| client.request(post()))));
+    sleep(secs(2)).await;
+    urgent().await.unwrap();
+    assert_eq!(mock.seen().iter().find(|seen| seen.head.method == "GET").unwrap().at, 60_000);
+    let snapshot = &throttle.snapshot()[0];
+    assert_eq!((snapshot.waiting, snapshot.in_flight <= 19), (0, true));
+    assert!(snapshot.waiting_in_background > 0);
+}
+
+fn announcing(step: Step, headers: &[(&'static str, &str)]) -> Step {
+    headers.iter().fold(step, |step, (name, value)| step.header(name, value))
+}
+
+#[tokio::test(start_paused = true)]
+async fn limits_are_read_in_every_form_and_nonsense_is_ignored() {
+    const DATE: (&str, &str) = ("date", "Fri, 15 Jan 2027 08:00:00 GMT");
+    let generic = |reset| {
+        vec![
+            ("x-ratelimit-limit", "60"),
+            ("x-ratelimit-remaining", "9"),
+            ("x-ratelimit-reset", reset),
+            DATE,
+        ]
+    };
+    let openai = |limit, left, reset| {
+        vec![
+            ("x-ratelimit-limit-requests", limit),
+            ("x-ratelimit-remaining-requests", left),
+            ("x-ratelimit-reset-requests", reset),
+        ]
+    };
+    for (headers, expected) in [
+        (openai("5000", "4999", "12ms"), Some(("requests", 5000, 60))),
+        (openai("1000", "999", "1m26.4s"), Some(("requests", 1000, 86_400))),
+        (
+            [openai("50", "49", "1"), vec![("x-ratelimit-renewalperiod-requests", "60")]].concat(),
+            Some(("requests", 50, 60)),
+        ),
+        (
+            vec![
+                ("anthropic-ratelimit-input-tokens-limit", "8000"),
+                ("anthropic-ratelimit-input-tokens-remaining", "4000"),
+                ("anthropic-ratelimit-input-tokens-reset", "2027-01-15T08:00:30Z"),
+                DATE,
+            ],
+            Some(("input_tokens", 8000, 60)),
+        ),
+        (
+            vec![
+                ("x-ratelimit-limit-req-minute", "100"),
+                ("x-ratelimit-remaining-req-minute", "97"),
+            ],
+            Some(("requests", 100, 60)),
+        ),
+        (generic("30"), Some(("requests", 60, 30))),
+        (generic("1800000030"), Some(("requests", 60, 30))),
+        (generic("1800000030000"), Some(("requests", 60, 30))),
+        (
+            vec![
+                ("ratelimit-limit", "12, 12;w=1"),
+                ("ratelimit-remaining", "3"),
+                ("ratelimit-reset", "1"),
+            ],
+            Some(("requests", 12, 1)),
+        ),
+        (vec![("ratelimit", "limit=100, remaining=99, reset=50")], Some(("requests", 100, 50))),
+        (
+            vec![
+                ("ratelimit", r#""api";r=999;t=295"#),
+                ("ratelimit-policy", r#""day";q=9;w=9, "fixed window";"api";q=1000;w=300"#),
+            ],
+            Some(("requests", 1000, 300)),
+        ),
+        (
+            vec![
+                ("ratelimit", r#""up";r=9;t=9"#),
+                ("ratelimit-policy", r#""up";q=99;qu="content-bytes""#),
+            ],
+            None,
+        ),
+        (openai("-1", "-1", "0"), None),
+        (openai("0", "0", "0s"), None),
+        (openai("5", "9", "1s"), None),
+        (openai("5", "NaN", "1s"), None),
+        (generic("soon"), None),
+        (generic("99999999999"), None),
+    ] {
+        let throttle = Throttle::new();
+        paced(throttle.clone())
+            .service(Mock::new([announcing(status(200), &headers)]))
+            .request(get())
+            .await
+            .unwrap();
+        let limits = &throttle.snapshot()[0].limits;
+        assert!(limits.iter().all(|limit| limit.source == LimitSource::Announced));
+        let read = limits.iter().map(|limit| {
+            (limit.unit, limit.amount as u64, limit.period.unwrap().as_secs_f64().round() as u64)
+        });
+        assert_eq!(Vec::from_iter(read), Vec::from_iter(expected), "{headers:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_can_never_fit_is_not_retried() {
+    for (remaining, tokens, count) in [("1000", 1001, 1), ("1000", 999, 2), ("10", 1001, 2)] {
+        let headers = [
+            ("x-ratelimit-limit-tokens", "1000"),
+            ("x-ratelimit-remaining-tokens", remaining),
+            ("x-ratelimit-reset-tokens", "9s"),
+        ];
+        let client =
+            preset::batch().service(Mock::new([announcing(status(429), &headers), status(200)]));
+        assert_eq!(tally(&client.request(post().with(TokenCost(tokens))).await).0, count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_shows_the_hold_and_prints_no_key() {
+    let throttle = Throttle::new();
+    let client = paced(throttle.clone())
+        .key_by(|_| "secret".into())
+        .service(Mock::new([status(429).hint("30")]));
+    timeout(secs(10), client.request(get())).await.unwrap_err();
+    let [snapshot] = &throttle.snapshot()[..] else { panic!("one key") };
+    assert_eq!((&*snapshot.key, snapshot.hold.unwrap().as_secs()), ("secret", 20));
+    assert!(!format!("{snapshot:?} {throttle:?}").contains("secret"));
 }

@@ -8,4 +8,5 @@ mod large;
 mod nginx;
 mod process;
 mod proxy;
+mod redis_faults;
 mod shared_throttle;

@@ -1,9 +1,11 @@
 use crate::process::{Nginx, Process, free_port, scratch};
-use crate::support::net::client;
+use crate::support::net::{Server, client};
 use crate::support::*;
 use futures_util::future::join_all;
 use redis::Commands;
 use std::env;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 use tower_backstop::{StopReason, Throttle, preset};
@@ -12,12 +14,12 @@ const WORKERS: usize = 32;
 const CALLS_EACH: usize = 100;
 const RATE: u32 = 200;
 
-async fn redis(port: u16) -> Process {
+pub async fn redis(port: u16) -> Process {
     let arguments = format!("--bind 127.0.0.1 --port {port} --save ");
     Process::spawn(&scratch("redis"), "bin/redis-server", &arguments).listening(port).await
 }
 
-fn redis_client(port: u16) -> redis::Client {
+pub fn redis_client(port: u16) -> redis::Client {
     redis::Client::open(("127.0.0.1", port)).unwrap()
 }
 
@@ -27,25 +29,23 @@ async fn work(url: &str, redis_port: u16) {
     let client =
         preset::batch().throttle(throttle).key_by(|_| "secret".into()).service(client(false));
     for _ in 0..CALLS_EACH {
-        assert_eq!(
-            tally(&client.request(request(&format!("GET {url}"))).await).1,
-            StopReason::Success
-        );
+        let body = format!(r#"{{"input":"{}"}}"#, "the ".repeat(fastrand::usize(20..500)));
+        let request = request(&format!("GET {url}")).map(|_| body);
+        assert_eq!(tally(&client.request(request).await).1, StopReason::Success);
     }
 }
 
-/// Runs the batch in copies of the test `name`, beside `meanwhile`, and gives the refusals a call.
-async fn batch(name: &str, redis_port: u16, meanwhile: impl Future<Output = ()>) -> f64 {
-    let nginx =
-        Nginx::start("batch", RATE, "", "location / { limit_req zone=limit burst=20 nodelay; }")
-            .await;
+/// Runs the batch in copies of the test `name`, beside `meanwhile`, and gives the time that it took.
+async fn workers(
+    name: &str,
+    url: &str,
+    redis_port: u16,
+    meanwhile: impl Future<Output = ()>,
+) -> Duration {
     let worker = |_| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--ignored", "--exact", &format!("shared_throttle::{name}")]);
-        command
-            .env("BACKSTOP_WORKER", format!("{} {redis_port}", nginx.url("/ok")))
-            .kill_on_drop(true)
-            .output()
+        command.env("BACKSTOP_WORKER", format!("{url} {redis_port}")).kill_on_drop(true).output()
     };
     let start = Instant::now();
     let (outputs, ()) =
@@ -53,13 +53,19 @@ async fn batch(name: &str, redis_port: u16, meanwhile: impl Future<Output = ()>)
     for output in outputs.unwrap().into_iter().map(Result::unwrap) {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
-    let calls = WORKERS * CALLS_EACH;
+    start.elapsed()
+}
+
+/// Runs the batch against nginx's `limit_req`, and gives the refusals a call.
+async fn batch(name: &str, redis_port: u16, meanwhile: impl Future<Output = ()>) -> f64 {
+    let nginx =
+        Nginx::start("batch", RATE, "", "location / { limit_req zone=limit burst=20 nodelay; }")
+            .await;
+    let (time, calls) =
+        (workers(name, &nginx.url("/ok"), redis_port, meanwhile).await, WORKERS * CALLS_EACH);
     assert_eq!(nginx.answered("200").await, calls);
     let refusals = nginx.answered("429").await as f64 / calls as f64;
-    println!(
-        "{refusals:.3} refusals a call, {:.1?} for {calls} calls at {RATE} a second",
-        start.elapsed()
-    );
+    println!("{refusals:.3} refusals a call, {time:.1?} for {calls} calls at {RATE} a second");
     refusals
 }
 
@@ -85,7 +91,7 @@ async fn processes_share_one_pace() {
     let _redis = redis(port).await;
     assert!(batch("processes_share_one_pace", port, async {}).await <= 0.1);
     let [key] = &keys(port)[..] else { panic!("one key") };
-    assert!(key.starts_with("backstop:v1:test:") && !key.contains("secret"));
+    assert!(key.starts_with("backstop:v2:test:") && !key.contains("secret"));
     assert!((1..=400).contains(&redis_client(port).ttl::<_, i64>(key).unwrap()));
 }
 
@@ -103,7 +109,8 @@ async fn no_call_is_lost_while_redis_is_down_and_processes_rejoin() {
         sleep(secs(6)).await;
         server = Some(redis(port).await);
     };
-    batch("no_call_is_lost_while_redis_is_down_and_processes_rejoin", port, restart).await;
+    let name = "no_call_is_lost_while_redis_is_down_and_processes_rejoin";
+    assert!(batch(name, port, restart).await <= 0.1);
     assert_eq!(keys(port).len(), 1);
 }
 
@@ -125,11 +132,53 @@ async fn a_hold_is_shared_and_a_corrupt_value_is_replaced() {
     let key = &keys(port)[0];
     let value: String = redis_client(port).get(key).unwrap();
     let mut far_future: serde_json::Value = serde_json::from_str(&value).unwrap();
-    far_future["resume_at"] = 1e300.into();
-    far_future["due"] = (-1e300).into();
+    far_future["pace"]["hold_until"][1] = 1e300.into();
     for corrupt in ["not json".into(), far_future.to_string()] {
         redis_client(port).set::<_, _, ()>(key, &corrupt).unwrap();
         timeout(secs(20), process().request(get())).await.unwrap().unwrap();
         assert_ne!(redis_client(port).get::<_, String>(key).unwrap(), corrupt);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn processes_share_one_announced_token_limit() {
+    // Tokens in the bucket, and the seconds in which it refills.
+    const LIMIT: f64 = 100_000.0;
+    const PERIOD: f64 = 2.0;
+    if is_worker().await {
+        return;
+    }
+    let port = free_port();
+    let _redis = redis(port).await;
+    // What is used of the bucket and when, all that has been charged, and the refusals.
+    let state = Arc::new(Mutex::new((0.0, Instant::now(), 0.0, 0.0)));
+    let bucket = state.clone();
+    let server = Server::router(axum::Router::new().fallback(async move |body: String| {
+        let ((used, at, charged, refusals), cost) =
+            (&mut *bucket.lock().unwrap(), body.len() as f64 * 0.3);
+        *used = (*used
+            - std::mem::replace(at, Instant::now()).elapsed().as_secs_f64() * LIMIT / PERIOD)
+            .max(0.0);
+        let fits = *used + cost <= LIMIT;
+        if fits {
+            (*used, *charged) = (*used + cost, *charged + cost);
+        }
+        *refusals += f64::from(!fits);
+        let headers = [
+            ("x-ratelimit-limit-tokens", LIMIT.to_string()),
+            ("x-ratelimit-remaining-tokens", (LIMIT - *used).floor().to_string()),
+            ("x-ratelimit-reset-tokens", format!("{:.0}ms", *used / LIMIT * PERIOD * 1000.0)),
+        ];
+        (http::StatusCode::from_u16(if fits { 200 } else { 429 }).unwrap(), headers)
+    }));
+    let server = server.await;
+    let time =
+        workers("processes_share_one_announced_token_limit", &server.url("/"), port, async {})
+            .await;
+    let (_, _, charged, refusals) = *state.lock().unwrap();
+    let (refusals, ideal) =
+        (refusals / (WORKERS * CALLS_EACH) as f64, (charged - LIMIT) * PERIOD / LIMIT);
+    println!("{refusals:.3} refusals a call, {time:.1?} against an ideal {ideal:.1}s");
+    assert!(refusals <= 0.02);
 }

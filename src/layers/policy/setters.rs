@@ -198,8 +198,13 @@ macro_rules! setters {
             self.edit(move |s| s.shared.throttle = throttle.clone())
         }
 
+        /// Whether a throttle admits these calls before others or after them. Default: normal.
+        pub fn priority(self, priority: $crate::limits::throttle::Priority) -> Self {
+            self.edit(move |s| s.values.priority = priority)
+        }
+
         /// Names what a request's quota and throttle are kept by, such as its tenant or model.
-        /// Default: its origin.
+        /// Default: its origin, and for the throttle also the model that its path or its body names.
         pub fn key_by(
             self,
             key: impl Fn(&http::request::Parts) -> String + Send + Sync + 'static,

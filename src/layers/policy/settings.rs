@@ -2,7 +2,8 @@
 
 use super::{Outcome, Verdict};
 use crate::core::{attempts::Cause, schedule::Rules};
-use crate::limits::{quota::Quota, throttle::Throttle};
+use crate::limits::quota::Quota;
+use crate::limits::throttle::{Priority, Throttle};
 use crate::protocol::{body::Replay, classify::Statuses, connection::Versions, routes::Routes};
 use http::request::Parts;
 use std::fmt;
@@ -39,6 +40,7 @@ pub(crate) struct Values {
     pub(crate) assume_no_redirects: bool,
     pub(crate) routes: Vec<Routes>,
     pub(crate) use_quota: bool,
+    pub(crate) priority: Priority,
 }
 
 #[derive(Clone, Default)]
@@ -75,6 +77,7 @@ impl Default for Values {
             assume_no_redirects: false,
             routes: Vec::new(),
             use_quota: true,
+            priority: Priority::Normal,
         }
     }
 }

@@ -7,7 +7,7 @@ pub use layer::Preset;
 pub use service::Backstop;
 
 use crate::layers::policy::{Covers, RetryPolicy};
-use crate::limits::throttle::Throttle;
+use crate::limits::throttle::{Priority, Throttle};
 use crate::protocol::routes::Routes;
 use crate::providers::VectorStore;
 use std::time::Duration;
@@ -72,5 +72,6 @@ pub fn batch() -> Preset {
         .default_max_backoff(secs(60))
         .max_hint(secs(900))
         .throttle(Throttle::new())
+        .priority(Priority::Background)
         .read_error_bodies(true)
 }

@@ -8,6 +8,7 @@ use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::time::{earlier, expiry};
 use crate::layers::observe;
+use crate::limits::throttle::watched;
 use crate::protocol::body::{Progress, ReplayBody, ResponseBody};
 use crate::protocol::connection::{Connection, OwnTransport};
 use crate::protocol::{grpc, transport};
@@ -83,7 +84,7 @@ where
         let mut this = self.project();
         let (sent, _entered) = (&*this.sent, this.span.enter());
         if let Some(future) = this.future.as_mut().as_pin_mut() {
-            let Poll::Ready(result) = future.poll(cx) else {
+            let Poll::Ready(result) = watched(&call.permit, cx, |cx| future.poll(cx)) else {
                 ready!(call.poll_timeout(sent.until()));
                 return Poll::Ready(sent.cut_off(
                     call,

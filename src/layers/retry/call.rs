@@ -8,11 +8,12 @@ use crate::core::{alarm, deadline::Deadline, schedule::Schedule};
 use crate::layers::observe;
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
 use crate::limits::quota::Token;
-use crate::limits::throttle::{Admission, Report, Ticket};
+use crate::limits::throttle::{Blame, Demand, Permit};
 use crate::protocol::body::{Replay, Unbuffered};
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::repeat::{self, Repeat};
 use crate::protocol::{classify::is_upgrade, origin::origin};
+use crate::providers;
 use bytes::Bytes;
 use http::{Extensions, Request, StatusCode};
 use http_body::Body;
@@ -38,7 +39,9 @@ pub(super) struct Call {
     /// Of the latest attempt that has ended.
     pub(super) failure: Option<Failure>,
     token: Option<Token>,
-    pub(super) ticket: Option<Box<Ticket>>,
+    /// What the throttle knows of this call, and its leave for the current attempt.
+    demand: Option<Box<Demand>>,
+    pub(super) permit: Option<Permit>,
 }
 
 impl Call {
@@ -68,7 +71,8 @@ impl Call {
             is_last: false,
             failure: None,
             token: None,
-            ticket: None,
+            demand: None,
+            permit: None,
         }
     }
 
@@ -121,10 +125,24 @@ impl Call {
         self.settings.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
     }
 
-    /// The wait for the throttle, if there is one.
+    /// Joins the throttle's queue, if there is a throttle.
     #[inline]
-    pub(super) fn admission(&self) -> Option<Admission> {
-        Some(self.settings.shared.throttle.as_ref()?.admit(&self.key(), self.head_deadline()))
+    pub(super) fn join_queue(&mut self) {
+        let Some(throttle) = &self.settings.shared.throttle else { return };
+        let label = || {
+            let mut label = origin(&self.request.head);
+            label.extend(self.request.model().iter().flat_map(|&model| [" ", model]));
+            label
+        };
+        let key =
+            self.settings.hooks.key.as_ref().map_or_else(label, |key| key(&self.request.head));
+        let demand = self
+            .demand
+            .as_deref()
+            .copied()
+            .unwrap_or_else(|| self.request.demand(self.settings.values.priority));
+        let permit = throttle.enter(&key, label, demand, self.head_deadline());
+        (self.demand, self.permit) = (Some(Box::new(permit.demand())), Some(permit));
     }
 
     /// Counts an attempt that is being sent.
@@ -138,9 +156,13 @@ impl Call {
         }
     }
 
-    /// Tells the quota and the throttle how an attempt ended.
+    /// Tells the quota and the throttle how an attempt ended. The throttle may amend the failure.
     #[inline]
-    pub(super) fn report(&mut self, failure: Option<Failure>) -> Option<Report> {
+    pub(super) fn report<B>(
+        &mut self,
+        ending: &Ending<B>,
+        failure: Option<Failure>,
+    ) -> Option<Failure> {
         let (Settings { values, shared, .. }, token) = (&*self.settings, self.token.take());
         let transient = failure.is_some_and(|failure| failure.transient);
         let answered =
@@ -148,14 +170,29 @@ impl Call {
         if values.use_quota && (transient || answered) {
             shared.quota.record(|| self.key(), answered, token.is_some(), self.now());
         }
-        let ticket = self.ticket.take()?;
-        if let Some(failure) = failure.filter(|failure| failure.transient && failure.rate_limited) {
-            // A hint that nobody would obey must not hold the others back either.
-            return ticket
-                .refused(failure.hint.filter(|&hint| hint <= values.rules.max_hint), self.now());
+        let (Some(permit), Some(demand)) = (&self.permit, &mut self.demand) else { return failure };
+        let readings =
+            ending.as_ref().map_or(Vec::new(), |response| providers::readings(response.headers()));
+        let Some(mut failure) = failure.filter(|failure| failure.transient && failure.rate_limited)
+        else {
+            permit.accepted(readings);
+            return failure;
+        };
+        // A hint that nobody would obey must not hold the others back either.
+        match permit.refused(
+            demand,
+            readings,
+            failure.hint.filter(|&hint| hint <= values.rules.max_hint),
+        ) {
+            Some(Blame::NeverFits) => failure.transient = false,
+            Some(Blame::Call) => {
+                failure.hint =
+                    failure.hint.filter(|&hint| hint > self.schedule.backoff(&values.rules))
+            }
+            Some(Blame::Limit) => failure.queued = true,
+            None => {}
         }
-        ticket.accepted(self.now());
-        None
+        Some(failure)
     }
 
     /// Takes note of how an attempt ended. Gives the time of the next, or the reason to stop.
@@ -198,6 +235,7 @@ impl Call {
             return Err(StopReason::BodyNotReplayable);
         }
         let delay = self.next_delay(&failure)?;
+        self.permit = None;
         observe::retry(&self.request.head, self.count, failure.cause, delay);
         self.settings.hooks.on_retry.iter().for_each(|hook| hook(self.count, failure.cause, delay));
         Ok(self.now() + delay)
@@ -257,7 +295,8 @@ impl Call {
             let is_stream = || self.request.gets_stream(response.headers());
             attempts.body_deadline = self.deadline.and_then(|deadline| deadline.of_body(is_stream));
             let idle_timeout = self.settings.values.idle_timeout(is_stream);
-            response.body_mut().limit(attempts, idle_timeout);
+            let permit = self.permit.take_if(|_| is_stream());
+            response.body_mut().limit(attempts, idle_timeout, permit);
         }
         response.extensions_mut().insert(attempts);
         self.request.body.release();

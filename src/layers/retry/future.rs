@@ -7,7 +7,7 @@ use crate::core::alarm::{self, Alarm};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure};
 use crate::layers::policy::{Budget, RetryPolicy};
-use crate::limits::throttle::{Admission, Report};
+use crate::limits::throttle::watched;
 use crate::protocol::{body::ReplayBody, transport};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -38,10 +38,10 @@ pin_project! {
     #[project = StateProj]
     enum State<F> {
         Start,
-        Admit { admission: Admission },
+        Admit,
         Ready,
         Attempt { #[pin] attempt: Attempt<F> },
-        Backoff { until: Instant, report: Option<Report> },
+        Backoff { until: Instant },
     }
 }
 
@@ -69,32 +69,35 @@ where
         loop {
             let next = match state.as_mut().project() {
                 StateProj::Start => Ok(self.admit()),
-                StateProj::Admit { admission } => {
-                    self.call.ticket = ready!(admission.as_mut().poll(cx));
-                    self.call.ticket.as_ref().map(|_| State::Ready).ok_or(StopReason::Deadline)
+                StateProj::Admit => {
+                    let permit = self.call.permit.as_mut().expect("it has joined the queue");
+                    ready!(permit.poll_admit(cx))
+                        .then_some(State::Ready)
+                        .ok_or(StopReason::Deadline)
                 }
                 StateProj::Ready if self.call.is_out_of_time() => Err(StopReason::Deadline),
-                StateProj::Ready => match ready!(self.service.poll_ready(cx)) {
-                    Ok(()) => {
-                        self.outcome = None;
-                        let send = |request| self.service.call(request);
-                        Ok(State::Attempt { attempt: Attempt::send(&mut self.call, send) })
+                StateProj::Ready => {
+                    match ready!(watched(&self.call.permit, cx, |cx| self.service.poll_ready(cx))) {
+                        Ok(()) => {
+                            self.outcome = None;
+                            let send = |request| self.service.call(request);
+                            Ok(State::Attempt { attempt: Attempt::send(&mut self.call, send) })
+                        }
+                        // A service that fails to get ready may not be used again.
+                        Err(error) => {
+                            self.outcome.get_or_insert(Err(transport::not_ready(error.into())));
+                            Err(StopReason::NotTransient)
+                        }
                     }
-                    // A service that fails to get ready may not be used again.
-                    Err(error) => {
-                        self.outcome.get_or_insert(Err(transport::not_ready(error.into())));
-                        Err(StopReason::NotTransient)
-                    }
-                },
+                }
                 StateProj::Attempt { attempt } => {
                     let failure = ready!(attempt.poll(cx, &self.call, &mut self.outcome));
                     self.review(failure)
                 }
-                StateProj::Backoff { until, report } => {
-                    report.take_if(|report| report.as_mut().poll(cx).is_ready());
+                StateProj::Backoff { until } => {
                     ready!(alarm::poll_until(*until));
                     self.call.ask_quota().map(|skipped| match skipped {
-                        Some(until) => State::Backoff { until, report: None },
+                        Some(until) => State::Backoff { until },
                         None => self.admit(),
                     })
                 }
@@ -108,10 +111,13 @@ where
 
     #[inline]
     fn admit(&mut self) -> State<F> {
-        let Some(admission) = self.call.admission() else { return State::Ready };
+        self.call.join_queue();
+        if self.call.permit.is_none() {
+            return State::Ready;
+        }
         // An instance that has been readied may hold a permit, which must not wait in the queue.
         self.service = self.service.clone();
-        State::Admit { admission }
+        State::Admit
     }
 
     /// Backs off after an attempt, or gives the reason to stop.
@@ -121,14 +127,14 @@ where
             (&mut self.call, self.outcome.as_ref().expect("an attempt has ended"));
         call.read_clock();
         let failure = judge::ask_predicate(call, outcome, failure);
-        let report = call.report(failure);
+        let failure = call.report(outcome, failure);
         let until = call.decide(outcome, failure)?;
         match outcome {
             // The response may yet be returned, and its server may still want the upload.
             Ok(_) => call.request.body.pause(),
             Err(_) => call.request.body.revoke(),
         }
-        Ok(State::Backoff { until, report })
+        Ok(State::Backoff { until })
     }
 
     /// Stops, because the deadline has passed.

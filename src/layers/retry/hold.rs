@@ -3,6 +3,7 @@
 use super::call::Call;
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm, time::expiry};
+use crate::limits::throttle::watched;
 use crate::protocol::body::{
     ERROR_BODY_LIMIT, FirstValue, ResponseBody, Unbuffered, is_stream, may_be_json,
 };
@@ -90,7 +91,8 @@ impl Hold {
     ) -> Poll<Result<(), Error>> {
         let mut body = body.read_ahead();
         let before = body.progress();
-        let stopped = body.as_mut().poll_fill(cx, self.limit).is_ready();
+        let stopped =
+            watched(&call.permit, cx, |cx| body.as_mut().poll_fill(cx, self.limit)).is_ready();
         let enough = match &mut self.rule {
             _ if stopped && !body.has_failed() => true,
             Rule::ErrorBody if stopped => true,

@@ -1,9 +1,11 @@
 //! The caller's request, which each attempt sends a copy of.
 
 use crate::core::deadline::Deadline;
+use crate::limits::throttle::{Demand, Priority, TokenCost};
 use crate::protocol::body::{Replay, ReplayBody, is_stream};
 use crate::protocol::{grpc::GrpcCall, repeat::Repeat, routes::Routes};
-use crate::providers::{self, prompt::Prompt};
+use crate::providers;
+use crate::providers::prompt::{self, Prompt};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, Request};
@@ -50,6 +52,19 @@ impl Original {
         Repeat::declared(&self.head, tables, || {
             self.prompt().is_none_or(|prompt| prompt.has_effects)
         })
+    }
+
+    /// The model that its path or its body names.
+    pub(super) fn model(&self) -> Option<&str> {
+        providers::model_in(self.head.uri.path()).or_else(|| self.prompt()?.model.as_deref())
+    }
+
+    pub(super) fn demand(&self, priority: Priority) -> Demand {
+        if let Some(&TokenCost(tokens)) = self.head.extensions.get() {
+            return Demand::new(tokens as f64, 0.0, priority);
+        }
+        let input = self.body.bytes().map_or(0.0, |body| prompt::input_tokens(&body));
+        Demand::new(input, self.prompt().map_or(0.0, |prompt| prompt.max_output), priority)
     }
 
     pub(super) fn asks_for_stream(&self) -> bool {

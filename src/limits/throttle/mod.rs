@@ -1,34 +1,54 @@
-//! Paces attempts to what a server accepts.
+//! Paces attempts to what a server allows.
+//!
+//! Each key has a `lane`, whose queue hands out a `permit` for each `demand` when its `allowance` has
+//! room. That is made of `configured` and `announced` limits, and the `pace` that refusals teach.
 
-mod cycle;
+mod allowance;
+mod announced;
+mod configured;
+mod demand;
 mod lane;
-mod noise;
 mod pace;
+mod permit;
 #[cfg(feature = "redis")]
 mod redis;
-mod slots;
-mod ticket;
+mod snapshot;
+#[cfg(feature = "redis")]
+mod store;
 
-pub(crate) use lane::Admission;
-pub(crate) use ticket::{Report, Ticket};
+pub(crate) use allowance::Blame;
+pub(crate) use announced::{Reading, Reset};
+pub(crate) use demand::{Demand, Unit};
+pub use demand::{Priority, TokenCost};
+pub(crate) use permit::{Permit, watched};
+pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
 
-use crate::core::sync::lock;
+use crate::core::{sync::lock, time::FOREVER};
 use crate::limits::table::Table;
-use lane::{Lane, Start};
+use allowance::Config;
+use configured::Quantity;
+use lane::Lane;
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use tokio::time::Instant;
 
-/// Learns a server's limit from its refusals, and admits callers in order at a pace that it accepts.
+/// Keeps calls within a server's rate limits, so that they wait in a queue and are not refused.
 ///
-/// It is a handle: clones share what it has learnt, so give one to every policy that draws on the
-/// same limit. Each setter gives a new throttle, so configure it before you clone it.
+/// It follows the limits that you configure, those that the server announces in response headers,
+/// and one that it learns from refusals. Each origin and model has its own.
 ///
-#[doc = include_str!("../../../docs/many-callers.md")]
+/// It is a handle: clones share their limits and queues, so give one to every policy that draws on
+/// the same limit. Each setter gives a new throttle, so configure it before you clone it.
+///
+#[doc = include_str!("../../../docs/throttle.md")]
+#[doc = include_str!("../../../docs/redis.md")]
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Throttle {
-    start: Start,
+    config: Arc<Config>,
+    #[cfg(feature = "redis")]
+    store: Option<Arc<store::Store>>,
     lanes: Arc<Mutex<Table<Arc<Lane>>>>,
 }
 
@@ -38,6 +58,35 @@ impl Throttle {
         Self::default()
     }
 
+    /// Sends at most this many requests in any `period`. Call it again to add another period.
+    ///
+    /// # Panics
+    /// If `requests` or `period` is zero.
+    #[track_caller]
+    pub fn max_requests(self, requests: u64, period: Duration) -> Self {
+        self.limited(Unit::Requests, requests, period)
+    }
+
+    /// Sends at most this many tokens in any `period`, counting each request's input and its output
+    /// limit, or its [`TokenCost`]. A request that is larger than the whole limit is sent alone.
+    ///
+    /// # Panics
+    /// If `tokens` or `period` is zero.
+    #[track_caller]
+    pub fn max_tokens(self, tokens: u64, period: Duration) -> Self {
+        self.limited(Unit::Tokens, tokens, period)
+    }
+
+    /// Has at most this many calls in flight. A streamed reply counts until it ends.
+    ///
+    /// # Panics
+    /// If `calls` is 0.
+    #[track_caller]
+    pub fn max_in_flight(self, calls: usize) -> Self {
+        assert!(calls > 0, "max_in_flight must be at least 1");
+        self.edit(|config| config.max_in_flight = Some(calls))
+    }
+
     /// Starts from a known rate, in requests a second. It still follows the server from there.
     ///
     /// # Panics
@@ -45,7 +94,7 @@ impl Throttle {
     #[track_caller]
     pub fn rate(self, per_second: f64) -> Self {
         assert!(per_second > 0.0, "rate must be over 0, not {per_second}");
-        Self::starting(Start { rate: Some(per_second), ..self.start })
+        self.edit(|config| config.start.rate = Some(per_second.min(1e12)))
     }
 
     /// Starts from a known number of requests in flight. It still follows the server from there.
@@ -55,34 +104,90 @@ impl Throttle {
     #[track_caller]
     pub fn concurrency(self, requests: usize) -> Self {
         assert!(requests > 0, "concurrency must be at least 1");
-        Self::starting(Start { concurrency: Some(requests), ..self.start })
+        self.edit(|config| config.start.in_flight = Some(requests as f64))
     }
 
-    /// Shares the pace and the hold with every process that uses this `name` on this Redis or
-    /// Valkey server. While that server is slow or down, each process paces itself.
+    /// Shares the limits with every process that uses this `name` on this Redis or Valkey server.
+    /// While that server is slow or down, each process goes on alone.
     #[cfg(feature = "redis")]
     pub fn redis(self, client: ::redis::Client, name: &str) -> Self {
-        let store = Some(Arc::new(redis::Store::new(client, name)));
-        Self::starting(Start { store, ..self.start })
+        let client = Arc::new(client);
+        self.redis_with(
+            move || {
+                let client = client.clone();
+                // The throttle has timeouts of its own, which allow for a distant server.
+                let config = ::redis::AsyncConnectionConfig::new()
+                    .set_connection_timeout(None)
+                    .set_response_timeout(None);
+                async move { client.get_multiplexed_async_connection_with_config(&config).await }
+            },
+            name,
+        )
     }
 
-    fn starting(start: Start) -> Self {
-        Self { start, lanes: Arc::default() }
+    /// Like [`redis`](Self::redis), for any asynchronous connection of the `redis` crate, such as one
+    /// to a Cluster or through Sentinel. `connect` is called again after a failure.
+    #[cfg(feature = "redis")]
+    pub fn redis_with<F, C>(
+        self,
+        connect: impl Fn() -> F + Send + Sync + 'static,
+        name: &str,
+    ) -> Self
+    where
+        F: Future<Output = ::redis::RedisResult<C>> + Send + 'static,
+        C: ::redis::aio::ConnectionLike + Clone + Send + Sync + 'static,
+    {
+        Self { store: Some(Arc::new(store::Store::new(name, connect))), ..self.edit(|_| {}) }
     }
 
-    pub(crate) fn admit(&self, key: &str, deadline: Option<Instant>) -> Admission {
-        let mut lanes = lock(&self.lanes);
-        let id = lanes.id(key);
-        let lane = lanes.entry(id, || Arc::new(Lane::new(&self.start, key))).clone();
-        Box::pin(lane.admit(deadline))
+    /// How each key that has been used stands now.
+    pub fn snapshot(&self) -> Vec<ThrottleSnapshot> {
+        let lanes = Vec::from_iter(lock(&self.lanes).values().cloned());
+        lanes.iter().map(|lane| snapshot::take(lane, &lock(&lane.state))).collect()
+    }
+
+    #[track_caller]
+    fn limited(self, unit: Unit, amount: u64, period: Duration) -> Self {
+        assert!(
+            amount > 0 && !period.is_zero(),
+            "max_{} and its period must not be zero",
+            unit.name()
+        );
+        let period = period.min(FOREVER).as_secs_f64();
+        self.edit(|config| config.limits.push(Quantity { unit, limit: amount as f64, period }))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(Arc::make_mut(&mut self.config));
+        self.lanes = Arc::default();
+        self
+    }
+
+    /// Joins the queue for `key`. `label` names it in events, and must hold no secret.
+    pub(crate) fn enter(
+        &self,
+        key: &str,
+        label: impl FnOnce() -> String,
+        demand: Demand,
+        deadline: Option<Instant>,
+    ) -> Permit {
+        let new = || {
+            let lane = Lane::new(key, label(), self.config.clone());
+            #[cfg(feature = "redis")]
+            let lane = lane.sharing(self.store.clone().map(|store| redis::Shared::new(store, key)));
+            Arc::new(lane)
+        };
+        let lane = {
+            let mut lanes = lock(&self.lanes);
+            let id = lanes.id(key);
+            lanes.entry(id, new).clone()
+        };
+        lane.enter(demand, deadline)
     }
 }
 
 impl fmt::Debug for Throttle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Throttle")
-            .field("rate", &self.start.rate)
-            .field("concurrency", &self.start.concurrency)
-            .finish_non_exhaustive()
+        f.debug_struct("Throttle").field("config", &self.config).finish_non_exhaustive()
     }
 }

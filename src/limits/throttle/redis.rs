@@ -1,216 +1,181 @@
-//! A pace that processes share through Redis or Valkey.
+//! An allowance that processes share through Redis or Valkey.
 //!
-//! The server only keeps the value and tells the time. Each process changes the value with the
-//! same [`Pace`] code that it uses alone, and writes it back if nobody else has meanwhile.
+//! The server only keeps the record and tells the time. Each process changes the record with the
+//! code that it uses alone, and writes it back if nobody else has meanwhile.
 
-use super::pace::{FORGET_AFTER, Pace, Refusal, Turns, Wait};
+use super::allowance::{Allowance, MEMORY};
+use super::demand::Cost;
+use super::lane::Lane;
+use super::store::{Store, View};
 use crate::core::sync::lock;
-use redis::aio::MultiplexedConnection;
-use redis::{Client, RedisResult, Script};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-/// The most that one look-up takes, with its connecting and its conflicts.
-const TIME_LIMIT: Duration = Duration::from_millis(250);
-/// How long the server is left alone after a failure.
-const REJOIN_AFTER: Duration = Duration::from_secs(2);
-/// How long a reading is good for.
-const FRESH_FOR: Duration = Duration::from_millis(20);
-/// The most turns that one look-up draws, and the most refusals that it shares.
-const MAX_BATCH: usize = 256;
+/// How far ahead, in seconds, a process takes turns. It spares a round trip for each request.
+const HORIZON: f64 = 0.1;
+/// How long a process that is waiting goes by one look at the record.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+/// How long a process keeps losing to others' writes before it goes on alone.
+const MAX_CONFLICT_TIME: Duration = Duration::from_secs(2);
+/// Seconds after which a silent process's calls no longer count as in flight.
+const LEASE: f64 = 10.0;
+/// The most processes that a record lists.
+const MAX_PROCESSES: usize = 1024;
+/// The furthest ahead, in seconds, that a time in a sound record can be.
+const MAX_AHEAD: f64 = 400.0 * 86_400.0;
 
-/// Sets the value to `ARGV[2]`, unless that is empty, if it still is `ARGV[1]`.
-const SWAP: &str = r"
-local value, swapped = redis.call('GET', KEYS[1]) or '', 0
-if ARGV[2] ~= '' and value == ARGV[1] then
-  redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
-  value, swapped = ARGV[2], 1
-end
-local time = redis.call('TIME')
-return {swapped, value, time[1], time[2]}";
-
-/// The connection that a throttle's lanes share.
-pub(super) struct Store {
-    client: Client,
-    name: String,
-    swap: Script,
-    connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
-    down_until: Mutex<Option<Instant>>,
+/// The value at `backstop:v2:NAME:HASH`. `docs/redis.md` describes each field.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    #[serde(flatten)]
+    allowance: Allowance,
+    /// For each process that is active: its calls in flight, and until when they count.
+    in_flight: BTreeMap<String, (usize, f64)>,
 }
 
-impl Store {
-    pub(super) fn new(client: Client, name: &str) -> Self {
-        let (connection, down_until) = Default::default();
-        Self { client, name: name.into(), swap: Script::new(SWAP), connection, down_until }
-    }
-
-    pub(super) fn pace(self: &Arc<Self>, key: &str, start_rate: Option<f64>) -> SharedPace {
-        // A user's key may be an API key.
-        let digest = Sha256::digest(key).first_chunk().copied().map_or(0, u128::from_be_bytes);
-        SharedPace {
-            store: self.clone(),
-            key: format!("backstop:v1:{}:{digest:032x}", self.name),
-            start_rate,
-            view: tokio::sync::Mutex::default(),
-            usage: Mutex::default(),
-            unshared: Mutex::default(),
-        }
-    }
-
-    async fn connection(&self) -> RedisResult<MultiplexedConnection> {
-        let mut slot = self.connection.lock().await;
-        Ok(match &*slot {
-            Some(connection) => connection.clone(),
-            None => slot.insert(self.client.get_multiplexed_async_connection().await?).clone(),
-        })
-    }
-
-    /// Runs `look_up` within the time limit, unless the server has lately failed.
-    async fn bounded<T>(&self, look_up: impl Future<Output = RedisResult<T>>) -> Option<T> {
-        if lock(&self.down_until).is_some_and(|until| Instant::now() < until) {
-            return None;
-        }
-        let output = timeout(TIME_LIMIT, look_up).await.ok().and_then(Result::ok);
-        let down_until = output.is_none().then(|| Instant::now() + REJOIN_AFTER);
-        let was_down = std::mem::replace(&mut *lock(&self.down_until), down_until).is_some();
-        if was_down != output.is_none() {
-            match output {
-                Some(_) => tracing::info!("the throttle is shared again"),
-                None => tracing::warn!(
-                    "Redis is slow or down; this process paces itself until it is back"
-                ),
-            }
-        }
-        if let (None, Ok(mut connection)) = (&output, self.connection.try_lock()) {
-            *connection = None;
-        }
-        output
-    }
-}
-
-pub(super) struct SharedPace {
+pub(super) struct Shared {
     store: Arc<Store>,
     key: String,
-    start_rate: Option<f64>,
-    view: tokio::sync::Mutex<Option<View>>,
-    usage: Mutex<Usage>,
-    unshared: Mutex<Vec<Refusal>>,
+    /// Names this process in the record.
+    id: String,
+    view: Mutex<Option<View>>,
+    holds_lease: AtomicBool,
+    /// How many processes the record last listed.
+    processes: AtomicUsize,
 }
 
-/// The latest reading.
-struct View {
-    value: Vec<u8>,
-    server_time: f64,
-    read_at: Instant,
-    round_trip: Duration,
-}
-
-/// This process's share of the pace.
-#[derive(Default)]
-struct Usage {
-    last_turn: Option<Instant>,
-    /// A moving average of the seconds between its turns.
-    interval: Option<f64>,
-}
-
-impl SharedPace {
-    /// [`Pace::wait`] on the shared pace, or `None` if that cannot be had.
-    pub(super) async fn wait(&self, turns: &mut Turns, waiting: usize) -> Option<Wait> {
-        let held = *turns;
-        let change = |pace: &mut Pace, now, round_trip: Duration| {
-            // Enough turns that the look-ups do not set the pace themselves.
-            let enough = (pace.rate() * round_trip.as_secs_f64() * 4.0) as usize;
-            let mut turns = held;
-            let wait = pace.wait(&mut turns, enough.min(waiting).clamp(1, MAX_BATCH) as u64, now);
-            ((turns, wait), turns != held)
-        };
-        let wait;
-        (*turns, wait) = self.store.bounded(self.update(change)).await?;
-        if wait.total == 0.0 {
-            let (usage, now) = (&mut *lock(&self.usage), Instant::now());
-            if let Some(gap) = usage.last_turn.replace(now).map(|last| (now - last).as_secs_f64()) {
-                usage.interval =
-                    Some(usage.interval.map_or(gap, |mean| mean + (gap - mean) / 16.0));
-            }
-        }
-        Some(wait)
-    }
-
-    /// Keeps a refusal for the next look-up to share.
-    pub(super) fn refused(&self, refusal: Refusal) {
-        let mut unshared = lock(&self.unshared);
-        if unshared.len() < MAX_BATCH {
-            unshared.push(refusal);
+impl Shared {
+    pub(super) fn new(store: Arc<Store>, key: &str) -> Self {
+        // A user's key may be an API key.
+        let digest = Sha256::digest(key).first_chunk().copied().map_or(0, u128::from_be_bytes);
+        let key = format!("backstop:v2:{}:{digest:032x}", store.name);
+        let id =
+            format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+        Self {
+            store,
+            key,
+            id,
+            view: Mutex::default(),
+            holds_lease: AtomicBool::new(false),
+            processes: AtomicUsize::new(0),
         }
     }
 
-    /// A look-up for no other reason than to share refusals.
-    pub(super) async fn flush(&self) {
-        self.store.bounded(self.update(|_, _, _| ((), false))).await;
+    pub(super) fn holds_lease(&self) -> bool {
+        self.holds_lease.load(Relaxed)
     }
 
-    /// The rate that this process was getting, once, for it to go on with alone.
-    pub(super) fn take_own_rate(&self) -> Option<f64> {
-        // They would be stale by the time the server is back.
-        lock(&self.unshared).clear();
-        std::mem::take(&mut *lock(&self.usage)).interval.map(f64::recip)
+    /// Shares the lane's answers and grants what is due. Gives the time to look again, or `None` if
+    /// the lane has to go on alone.
+    pub(super) async fn agree(&self, lane: &Lane) -> Option<Instant> {
+        let next = self.try_agree(lane).await;
+        if next.is_none() {
+            let state = &mut *lock(&lane.state);
+            let now = state.now();
+            state.allowance.pace.divide(self.processes.swap(0, Relaxed), now);
+        }
+        next
     }
 
-    /// Applies `change`, which says whether it must be written back, to a current reading.
-    async fn update<T>(
-        &self,
-        change: impl Fn(&mut Pace, f64, Duration) -> (T, bool),
-    ) -> RedisResult<T> {
-        let mut slot = self.view.lock().await;
-        loop {
-            let Some(view) = &*slot else {
-                *slot = Some(self.swap(&[], &[], 0.0).await?.0);
+    async fn try_agree(&self, lane: &Lane) -> Option<Instant> {
+        let (started, mut view) = (Instant::now(), lock(&self.view).take());
+        self.holds_lease.store(false, Relaxed);
+        while started.elapsed() < MAX_CONFLICT_TIME {
+            let Some(seen) = view.take() else {
+                view = Some(self.store.swap(&self.key, &[], &[], 0.0).await?.0);
                 continue;
             };
-            let age = view.read_at.elapsed();
-            let now = view.server_time + age.as_secs_f64();
-            let stored = serde_json::from_slice(&view.value)
-                .ok()
-                .filter(|pace: &Pace| pace.is_sane(now) && pace.is_current(now));
-            let mut pace = stored.unwrap_or_else(|| Pace::new(self.start_rate, now));
-            let refusals = lock(&self.unshared).clone();
-            refusals.iter().for_each(|&refusal| pace.refused(refusal, now));
-            let (output, changed) = change(&mut pace, now, view.round_trip);
-            let write = changed || !refusals.is_empty();
-            if !write && age < FRESH_FOR {
-                return Ok(output);
+            let (record, plan, answers, changed) = {
+                let state = &mut *lock(&lane.state);
+                let (local, now) =
+                    (state.now(), seen.server_time + seen.at.elapsed().as_secs_f64());
+                if (local - now).abs() > 1.0 {
+                    // What this process knows is on another clock.
+                    state.allowance = Allowance::new(&lane.config, now);
+                    state.unshared.iter_mut().for_each(|answer| answer.at += now - local);
+                }
+                state.clock = (seen.at, seen.server_time);
+                let mut record = parse(&seen.value, now).unwrap_or_else(|| {
+                    // What one process has learnt alone is only its share.
+                    let mut allowance = state.allowance.clone();
+                    allowance.pace.restart(lane.config.start, now);
+                    Record { allowance, in_flight: BTreeMap::new() }
+                });
+                let answers = std::mem::take(&mut state.unshared);
+                answers.iter().for_each(|answer| _ = record.allowance.answered(answer));
+
+                let lease = record.in_flight.remove(&self.id).unwrap_or_default();
+                record.in_flight.retain(|_, &mut (_, until)| until > now);
+                let elsewhere = record
+                    .in_flight
+                    .values()
+                    .fold(0, |sum: usize, (calls, _)| sum.saturating_add(*calls));
+                let largest =
+                    state.queue.values().next().map_or(Cost::default(), |first| first.demand.cost);
+                let wants_more = record.allowance.make_room_for(largest, now);
+                let plan =
+                    state.plan(&mut record.allowance, &lane.config, elsewhere, now, now + HORIZON);
+                let calls = lane
+                    .config
+                    .max_in_flight
+                    .map_or(0, |_| state.in_flight.len() + plan.grants.len());
+                if record.in_flight.len() < MAX_PROCESSES {
+                    record.in_flight.insert(self.id.clone(), (calls, (now + LEASE).ceil()));
+                }
+                let renews = calls != lease.0 || (calls > 0 && lease.1 < now + LEASE / 2.0);
+                let changed =
+                    renews || wants_more || !answers.is_empty() || !plan.grants.is_empty();
+                (record, plan, answers, changed)
+            };
+            let (latest, agreed) = if changed || seen.at.elapsed() >= FRESH_FOR {
+                let new = if changed { serde_json::to_vec(&record).ok()? } else { Vec::new() };
+                let keep =
+                    2.0 * MEMORY + (record.allowance.last_expiry() - seen.server_time).max(0.0);
+                self.store.swap(&self.key, &seen.value, &new, keep).await?
+            } else {
+                (seen, true)
+            };
+            let state = &mut *lock(&lane.state);
+            if !agreed {
+                state.unshared.splice(..0, answers);
+                view = Some(latest);
+                continue;
             }
-            let new =
-                if write { serde_json::to_vec(&pace).unwrap_or_default() } else { Vec::new() };
-            let (view, swapped) = self.swap(&view.value, &new, pace.hold(now)).await?;
-            *slot = Some(view);
-            if swapped {
-                let mut unshared = lock(&self.unshared);
-                let shared = refusals.len().min(unshared.len());
-                unshared.drain(..shared);
-                return Ok(output);
-            }
+            self.holds_lease.store(
+                record.in_flight.get(&self.id).is_some_and(|&(calls, _)| calls > 0),
+                Relaxed,
+            );
+            self.processes.store(record.in_flight.len(), Relaxed);
+            *lock(&self.view) = Some(latest);
+            state.allowance = record.allowance;
+            let next = state.grant(plan);
+            state.turn_away();
+            // At random, so that the processes that are waiting do not all write at once.
+            let early = Duration::from_secs_f64(HORIZON * fastrand::f64());
+            return Some((next - early).min(Instant::now() + 2 * FRESH_FOR));
+        }
+        None
+    }
+}
+
+/// The record, unless it is missing or holds numbers that would hold everyone up for good.
+fn parse(value: &[u8], now: f64) -> Option<Record> {
+    fn is_sound(name: &str, value: &Value, now: f64) -> bool {
+        let is_time = ["_at", "until", "_end", "_from", "since", "at", "log"]
+            .iter()
+            .any(|end| name.ends_with(end));
+        match value {
+            Value::Object(fields) => fields.iter().all(|(name, field)| is_sound(name, field, now)),
+            Value::Array(items) => items.iter().all(|item| is_sound(name, item, now)),
+            _ => !is_time || value.as_f64().is_none_or(|time| time <= now + MAX_AHEAD),
         }
     }
-
-    async fn swap(&self, old: &[u8], new: &[u8], hold: f64) -> RedisResult<(View, bool)> {
-        let mut connection = self.store.connection().await?;
-        let asked = Instant::now();
-        let mut script = self.store.swap.key(&self.key);
-        script.arg(old).arg(new).arg((FORGET_AFTER + hold) as u64);
-        let (swapped, value, seconds, micros): (bool, Vec<u8>, f64, f64) =
-            script.invoke_async(&mut connection).await?;
-        let read_at = Instant::now();
-        Ok((
-            View {
-                value,
-                server_time: seconds + micros / 1e6,
-                read_at,
-                round_trip: read_at - asked,
-            },
-            swapped,
-        ))
-    }
+    let json = serde_json::from_slice(value).ok().filter(|json| is_sound("", json, now))?;
+    serde_json::from_value(json).ok()
 }

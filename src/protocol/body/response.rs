@@ -5,6 +5,7 @@ use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::time::{earlier, expiry};
+use crate::limits::throttle::{Permit, watched};
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
@@ -30,6 +31,8 @@ pin_project! {
         alarm: Option<Pin<Box<Alarm>>>,
         // From a read that finds nothing until the next frame: when that is too long.
         waiting_until: Option<Instant>,
+        // A stream is in flight until it ends.
+        permit: Option<Permit>,
     }
 }
 
@@ -47,7 +50,13 @@ impl<B> ResponseBody<B> {
 
     /// Starts the limits: the idle timeout, and the deadline that `attempts` carries.
     #[inline]
-    pub(crate) fn limit(&mut self, attempts: Attempts, idle_timeout: Duration) {
+    pub(crate) fn limit(
+        &mut self,
+        attempts: Attempts,
+        idle_timeout: Duration,
+        permit: Option<Permit>,
+    ) {
+        self.permit = permit;
         self.attempts = attempts;
         self.idle_timeout = idle_timeout;
     }
@@ -67,7 +76,7 @@ impl<B> ResponseBody<B> {
     fn fail(self: Pin<&mut Self>, error: Error) -> Error {
         let mut this = self.project();
         this.direct.set(None);
-        (*this.ahead, *this.alarm) = (None, None);
+        (*this.ahead, *this.alarm, *this.permit) = (None, None, None);
         error.with_attempts(*this.attempts)
     }
 
@@ -121,14 +130,15 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.as_mut().project();
-        let poll = match (this.direct.as_pin_mut(), this.ahead) {
-            (Some(body), _) => body.poll_frame(cx).map_err(Into::into),
-            (None, Some(ahead)) => match ahead.as_mut().take_frame() {
-                Some(frame) => return Poll::Ready(Some(Ok(frame))),
-                None => ahead.as_mut().poll_rest(cx),
-            },
-            (None, None) => Poll::Ready(None),
-        };
+        if let Some(frame) = this.ahead.as_mut().and_then(|ahead| ahead.as_mut().take_frame()) {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        let poll =
+            watched(this.permit, cx, |cx| match (this.direct.as_pin_mut(), this.ahead.as_mut()) {
+                (Some(body), _) => body.poll_frame(cx).map_err(Into::into),
+                (None, Some(ahead)) => ahead.as_mut().poll_rest(cx),
+                (None, None) => Poll::Ready(None),
+            });
         Poll::Ready(match poll {
             Poll::Ready(Some(Ok(frame))) => {
                 let waited = self.as_mut().project().waiting_until.take().is_some();
@@ -138,7 +148,10 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
                 })
             }
             Poll::Ready(Some(Err(error))) => Some(Err(self.fail(Error::of_body(error)))),
-            Poll::Ready(None) => None,
+            Poll::Ready(None) => {
+                *self.project().permit = None;
+                None
+            }
             Poll::Pending => {
                 let kind = ready!(self.as_mut().poll_limits(cx));
                 Some(Err(self.time_out(kind)))
@@ -173,6 +186,7 @@ impl<B> Default for ResponseBody<B> {
             idle_timeout: Duration::MAX,
             alarm: None,
             waiting_until: None,
+            permit: None,
         }
     }
 }

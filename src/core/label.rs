@@ -1,0 +1,21 @@
+//! Keeps the number of a metric's label values bounded.
+
+use std::collections::BTreeSet;
+use std::sync::{PoisonError, RwLock};
+
+const MAX_VALUES: usize = 100;
+const MAX_LEN: usize = 256;
+
+static SEEN: RwLock<BTreeSet<&str>> = RwLock::new(BTreeSet::new());
+
+/// `value` if it is one of the first that this process has used, and otherwise `"other"`.
+pub(crate) fn bounded(value: &str) -> &'static str {
+    if let Some(seen) = SEEN.read().unwrap_or_else(PoisonError::into_inner).get(value) {
+        return seen;
+    }
+    let mut seen = SEEN.write().unwrap_or_else(PoisonError::into_inner);
+    if seen.len() < MAX_VALUES && value.len() <= MAX_LEN && !seen.contains(value) {
+        seen.insert(String::from(value).leak());
+    }
+    seen.get(value).unwrap_or(&"other")
+}

@@ -1,0 +1,235 @@
+//! The limit that is learnt from refusals: CUBIC, applied to a rate or to the calls in flight.
+//!
+//! Each refusal that counts starts an *episode*. The limit is cut to what the server accepted in
+//! the episode before, returns to that along a cubic curve, and then grows ever faster.
+
+mod cut;
+mod noise;
+
+pub(super) use cut::Refusal;
+
+use super::demand::Priority;
+use noise::Noise;
+
+/// A round is the time that the curve takes to return to the limit. It lasts this many calls, which
+/// keeps refusals to about one in a hundred,
+const ROUND_CALLS: f64 = 100.0;
+/// or this many times the last hold, so that holds take about a tenth of an episode of two rounds,
+const ROUND_HOLDS: f64 = 5.0;
+/// but never longer than this many seconds, so that any limit is gone within two minutes.
+const ROUND_SECONDS: f64 = 20.0;
+/// Rounds after which the curve has grown several hundredfold, and the limit is dropped.
+const LAST_ROUND: f64 = 5.0;
+/// The share of the limit that an episode starts from.
+const BETA: f64 = 0.9;
+/// Seconds in which slow start grows e-fold. About a round trip, so a refusal can stop it in time.
+const SLOW_START: f64 = 0.1;
+/// The longest hold, in seconds, for a server that refuses everything and gives no hint.
+const MAX_BLIND_HOLD: f64 = 8.0;
+/// Seconds without a request beyond which the client is idle, which is no evidence of a limit.
+const IDLE: f64 = 1.0;
+/// Seconds by which tokio's timer can be late. Requests may catch up by this much.
+pub(super) const TIMER_SLACK: f64 = 0.002;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct Learnt {
+    /// Requests a second.
+    pub(super) rate: Option<f64>,
+    pub(super) in_flight: Option<f64>,
+}
+
+/// All times are in seconds, on the clock of the allowance.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct Pace {
+    /// Where the curve levels off.
+    pub(super) limit: Learnt,
+    /// When the next request may go.
+    next_at: f64,
+    /// Until when normal calls, and background calls, are held.
+    pub(super) hold_until: [f64; 2],
+    /// Requests since slow start began.
+    ramp: f64,
+    /// When the last request went, and a moving average of the time between them.
+    pub(super) last_sent_at: f64,
+    gap: f64,
+    episode: Option<Episode>,
+    noise: Noise,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
+struct Episode {
+    /// It also names the episode.
+    cut_at: f64,
+    /// When the server last ran out, moved later by any time spent idle since.
+    measured_from: f64,
+    /// When the curve starts.
+    resumed_at: f64,
+    round_calls: f64,
+    /// Requests since the cut, less those that were refused and did not count.
+    sent: f64,
+    /// Calls in flight on the server at the cut.
+    level: f64,
+    /// The rate that the server had accepted before the cut.
+    accepted: f64,
+}
+
+/// The episode in which a request was sent, and how many it had sent before.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Turn {
+    episode: Option<f64>,
+    position: f64,
+}
+
+impl Pace {
+    pub(super) fn new(start: Learnt, now: f64) -> Self {
+        // A starting point is trusted, so it begins where the curve levels off.
+        let episode = Episode {
+            cut_at: now,
+            measured_from: now,
+            resumed_at: now - ROUND_SECONDS,
+            round_calls: ROUND_CALLS,
+            ..Episode::default()
+        };
+        let known = start != Learnt::default();
+        let ramp = if known { f64::MAX } else { 0.0 };
+        Self {
+            limit: start,
+            next_at: now - 2.0 * SLOW_START * f64::from(!known),
+            ramp,
+            episode: known.then_some(episode),
+            ..Self::default()
+        }
+    }
+
+    /// Whether nothing has happened for so long that all of this is forgotten.
+    pub(super) fn is_stale(&self, now: f64) -> bool {
+        now - self.hold_until[1] > LAST_ROUND * ROUND_SECONDS
+            && now - self.next_at > LAST_ROUND * ROUND_SECONDS
+    }
+
+    /// How far along the curve it is, once `more` requests have been sent. It levels off at zero.
+    fn rounds(&self, now: f64, more: f64) -> f64 {
+        self.episode.map_or(f64::MAX, |episode| {
+            let by_time = (now - episode.resumed_at) / ROUND_SECONDS;
+            by_time.max((episode.sent + more) / episode.round_calls) - 1.0
+        })
+    }
+
+    /// The limit at `now`, once `more` requests have been sent.
+    pub(super) fn limit(&self, now: f64, more: f64) -> Learnt {
+        let rounds = self.rounds(now, more);
+        if rounds >= LAST_ROUND - 1.0 {
+            return Learnt::default();
+        }
+        let growth = BETA.powf(-rounds.powi(3));
+        Learnt {
+            rate: self.limit.rate.map(|rate| rate * growth),
+            // A cap is exact, so there is nothing to gain by going under it.
+            in_flight: self.limit.in_flight.map(|calls| (calls * growth.max(1.0)).round()),
+        }
+    }
+
+    fn interval(&self, now: f64) -> f64 {
+        self.limit(now, 0.0).rate.map_or(0.0, f64::recip).max(SLOW_START / self.ramp.max(1.0))
+    }
+
+    /// When a request may go. One that `borrows` takes the next turn early, if that is far off.
+    pub(super) fn earliest(&self, priority: Priority, borrows: bool, now: f64) -> f64 {
+        let early = if borrows { (self.interval(now) - SLOW_START).max(0.0) } else { 0.0 };
+        // However slow the rate, the curve moves on.
+        let turn = (self.next_at - early).min(
+            self.episode
+                .map_or(f64::MAX, |episode| episode.resumed_at + LAST_ROUND * ROUND_SECONDS)
+                .max(now + SLOW_START),
+        );
+        turn.max(self.hold_until[priority as usize])
+    }
+
+    pub(super) fn send(&mut self, now: f64) -> Turn {
+        self.noise.send();
+        self.ramp += 1.0;
+        let gap = (now - self.last_sent_at.max(self.hold_until[1]))
+            .clamp(0.0, IDLE.max(self.interval(now)));
+        self.gap += (gap - self.gap) / self.ramp.min(8.0);
+        self.last_sent_at = now;
+        let idle = (now - self.next_at.max(self.hold_until[1]) - IDLE).max(0.0);
+        // The first few go at once.
+        let slack = if self.episode.is_none() {
+            (2.0 * SLOW_START / self.ramp).max(TIMER_SLACK)
+        } else {
+            TIMER_SLACK
+        };
+        self.next_at =
+            self.next_at.max(now - slack) + self.interval(now).min(LAST_ROUND * ROUND_SECONDS);
+        self.episode.as_mut().map_or(Turn::default(), |episode| {
+            episode.measured_from += idle;
+            episode.sent += 1.0;
+            Turn { episode: Some(episode.cut_at), position: episode.sent - 1.0 }
+        })
+    }
+
+    /// Takes note of a refusal that says nothing of the limit.
+    pub(super) fn discount(&mut self, turn: Turn) {
+        if let Some(episode) =
+            self.episode.as_mut().filter(|episode| turn.episode == Some(episode.cut_at))
+        {
+            episode.sent -= 1.0;
+        }
+    }
+
+    /// Whether every request of this episode so far has been refused.
+    pub(super) fn is_blocked(&self, turn: Turn) -> bool {
+        turn.episode.is_some() && turn.position < 1.0
+    }
+
+    /// Goes on with one process's share of a pace that `processes` have had.
+    #[cfg(feature = "redis")]
+    pub(super) fn divide(&mut self, processes: usize, now: f64) {
+        if let Some(rate) = self.limit(now, 0.0).rate.filter(|_| processes > 1) {
+            self.restart(Learnt { rate: Some(rate / processes as f64), in_flight: None }, now);
+        }
+    }
+
+    /// Forgets everything but the holds.
+    #[cfg(feature = "redis")]
+    pub(super) fn restart(&mut self, start: Learnt, now: f64) {
+        *self = Self { hold_until: self.hold_until, ..Self::new(start, now) };
+    }
+
+    pub(super) fn hold(&mut self, priority: Priority, until: f64) {
+        // A background call's refusal does not hold up a user who is waiting.
+        for hold in &mut self.hold_until[priority as usize..] {
+            *hold = hold.max(until);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_curve_levels_off_at_the_limit_and_then_grows_until_it_is_dropped() {
+        let pace = Pace::new(Learnt { rate: Some(100.0), in_flight: Some(10.0) }, ROUND_SECONDS);
+        for (seconds, calls, rate, in_flight) in [
+            (0.0, 0.0, Some(90.0), Some(10.0)),
+            (10.0, 0.0, Some(99.0), Some(10.0)),
+            (20.0, 0.0, Some(100.0), Some(10.0)),
+            (40.0, 0.0, Some(111.0), Some(11.0)),
+            (0.0, 200.0, Some(111.0), Some(11.0)),
+            (60.0, 0.0, Some(232.0), Some(23.0)),
+            (80.0, 0.0, Some(1720.0), Some(172.0)),
+            (100.0, 0.0, None, None),
+        ] {
+            let limit = pace.limit(seconds, calls);
+            assert_eq!(
+                (limit.rate.map(f64::round), limit.in_flight),
+                (rate, in_flight),
+                "{seconds}"
+            );
+        }
+    }
+}

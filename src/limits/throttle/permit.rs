@@ -1,0 +1,157 @@
+//! One attempt's place in a lane: first in its queue, then in flight.
+
+use super::allowance::{Blame, Mark};
+use super::announced::Reading;
+use super::demand::Demand;
+use super::lane::{Lane, MOMENT};
+use crate::core::{alarm, sync::lock};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// The part of a permit that its lane holds too.
+pub(super) struct Ticket {
+    pub(super) demand: Demand,
+    pub(super) deadline: Option<Instant>,
+    pub(super) status: Mutex<(Status, Waker)>,
+    /// Zero while its future is waiting for something. Otherwise one more than the sweeps for which
+    /// the future could have been polled and was not.
+    neglect: AtomicU8,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Status {
+    Waiting,
+    /// It may be sent `at` that time. The `number` orders the calls in flight.
+    Granted {
+        at: Instant,
+        number: u64,
+        mark: Mark,
+    },
+    /// It cannot be admitted before its deadline.
+    TooLate,
+}
+
+/// Sweeps after which a neglected call no longer counts as in flight.
+const MAX_NEGLECT: u8 = 2;
+
+impl Ticket {
+    pub(super) fn new(demand: Demand, deadline: Option<Instant>) -> Arc<Self> {
+        Arc::new(Self {
+            demand,
+            deadline,
+            status: Mutex::new((Status::Waiting, Waker::noop().clone())),
+            neglect: AtomicU8::new(0),
+        })
+    }
+
+    pub(super) fn set(self: &Arc<Self>, status: Status) {
+        lock(&self.status).0 = status;
+        self.wake_by_ref();
+    }
+
+    /// Counts a sweep, and says whether the call is still being attended to.
+    pub(super) fn survives_sweep(&self) -> bool {
+        let next = |neglect| (1..=MAX_NEGLECT).contains(&neglect).then_some(neglect + 1);
+        self.neglect.fetch_update(Relaxed, Relaxed, next).is_ok_and(|neglect| neglect < MAX_NEGLECT)
+            || self.neglect.load(Relaxed) == 0
+    }
+}
+
+impl Wake for Ticket {
+    fn wake(self: Arc<Self>) {
+        self.neglect.fetch_max(1, Relaxed);
+        let waker = lock(&self.status).1.clone();
+        waker.wake();
+    }
+}
+
+/// Leave for one attempt, or the wait for it. Dropping it gives its place up.
+pub(crate) struct Permit {
+    pub(super) lane: Arc<Lane>,
+    pub(super) ticket: Arc<Ticket>,
+}
+
+impl Permit {
+    /// Notes that the caller is polling, and whom to wake.
+    fn attend(&self, cx: &Context<'_>) -> Status {
+        let status = {
+            let (status, waker) = &mut *lock(&self.ticket.status);
+            waker.clone_from(cx.waker());
+            *status
+        };
+        if let (true, Status::Granted { number, .. }) =
+            (self.ticket.neglect.swap(0, Relaxed) > MAX_NEGLECT, status)
+        {
+            self.lane.count_again(number, &self.ticket);
+        }
+        status
+    }
+
+    /// Ready with whether the attempt may be sent. Call it inside `Alarm::poll_within`.
+    pub(crate) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        loop {
+            match self.attend(cx) {
+                Status::Waiting => {
+                    self.lane.keep_running();
+                    return Poll::Pending;
+                }
+                Status::TooLate => return Poll::Ready(false),
+                Status::Granted { at, .. } => {
+                    let now = Instant::now();
+                    if now < at {
+                        ready!(alarm::poll_until(at));
+                    }
+                    if now <= at + MOMENT {
+                        return Poll::Ready(true);
+                    }
+                    // Its turn has gone by while nobody polled it.
+                    *self = self.lane.enter(self.ticket.demand, self.ticket.deadline);
+                }
+            }
+        }
+    }
+
+    /// The demand for the call's next attempt, which keeps this one's place.
+    pub(crate) fn demand(&self) -> Demand {
+        self.ticket.demand
+    }
+
+    pub(crate) fn accepted(&self, readings: Vec<Reading>) {
+        self.lane.answered(&self.ticket, self.ticket.demand, readings, None);
+    }
+
+    /// Reports a refusal, and counts it in `demand`.
+    pub(crate) fn refused(
+        &self,
+        demand: &mut Demand,
+        readings: Vec<Reading>,
+        hint: Option<Duration>,
+    ) -> Option<Blame> {
+        demand.refusals = demand.refusals.saturating_add(1);
+        self.lane.answered(&self.ticket, *demand, readings, Some(hint))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.lane.leave(&self.ticket);
+    }
+}
+
+/// Polls an attempt or its response body. One that is ready and goes unpolled stops counting as in
+/// flight, so that a paused future cannot hold up the others.
+#[inline]
+pub(crate) fn watched<T>(
+    permit: &Option<Permit>,
+    cx: &mut Context<'_>,
+    poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    let Some(permit) = permit else { return poll(cx) };
+    permit.attend(cx);
+    let poll = poll(&mut Context::from_waker(&permit.ticket.clone().into()));
+    permit.ticket.neglect.fetch_max(poll.is_ready().into(), Relaxed);
+    poll
+}

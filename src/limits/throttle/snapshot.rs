@@ -1,0 +1,170 @@
+//! What a throttle shows of itself: snapshots, events and gauges.
+
+use super::allowance::Allowance;
+use super::demand::Priority;
+use super::lane::{Lane, State};
+use super::pace::Learnt;
+use crate::core::time::seconds;
+use std::fmt;
+use std::time::Duration;
+
+/// How one key of a [`Throttle`](crate::Throttle) stands.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ThrottleSnapshot {
+    /// The origin and the model, or what [`key_by`](crate::RetryPolicy::key_by) gave, up to 256
+    /// characters. `Debug` leaves it out, since a key of your own may be a secret.
+    pub key: String,
+    /// The limits that are in force.
+    pub limits: Vec<Limit>,
+    /// Normal calls in the queue.
+    pub waiting: usize,
+    /// Background calls in the queue.
+    pub waiting_in_background: usize,
+    /// Calls in flight from this process.
+    pub in_flight: usize,
+    /// How much longer calls are held back after a refusal.
+    pub hold: Option<Duration>,
+}
+
+/// One limit in a [`ThrottleSnapshot`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// Where it came from.
+    pub source: LimitSource,
+    /// What it counts: `"requests"`, `"tokens"`, `"input_tokens"`, `"output_tokens"` or
+    /// `"in_flight"`.
+    pub unit: &'static str,
+    /// How many are allowed.
+    pub amount: f64,
+    /// The time that the amount is for, if it has one and that is known.
+    pub period: Option<Duration>,
+    /// How many are thought to be left, for a limit that keeps count.
+    pub remaining: Option<f64>,
+}
+
+/// Where a [`Limit`] came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LimitSource {
+    /// It was set on the throttle.
+    Configured,
+    /// The server states it in response headers.
+    Announced,
+    /// It follows from the server's refusals, or is the starting point that you gave.
+    Learnt,
+}
+
+pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
+    use LimitSource::*;
+    let (now, mut allowance) = (state.now(), state.allowance.clone());
+    allowance.advance(&lane.config, now);
+    let limit = |source, unit, amount, period: f64, remaining| Limit {
+        source,
+        unit,
+        amount,
+        period: (period > 0.0).then(|| seconds(period)),
+        remaining,
+    };
+    let learnt = allowance.pace.limit(now, 0.0);
+    let configured = allowance.configured.iter().map(|it| {
+        limit(
+            Configured,
+            it.of.unit.name(),
+            it.of.limit,
+            it.of.period,
+            Some(it.of.limit - it.used(now)),
+        )
+    });
+    let announced = allowance.announced.iter().map(|it| {
+        limit(
+            Announced,
+            it.unit.name(),
+            it.limit,
+            it.period,
+            Some(it.remaining(allowance.spent, now).max(0.0)),
+        )
+    });
+    let limits = configured
+        .chain(
+            lane.config
+                .max_in_flight
+                .map(|calls| limit(Configured, "in_flight", calls as f64, 0.0, None)),
+        )
+        .chain(announced)
+        .chain(learnt.rate.map(|rate| limit(Learnt, "requests", rate, 1.0, None)))
+        .chain(learnt.in_flight.map(|calls| limit(Learnt, "in_flight", calls, 0.0, None)));
+    let waiting = state.queue.range(..(Priority::Background, 0)).count();
+    ThrottleSnapshot {
+        key: lane.key.clone(),
+        limits: limits.collect(),
+        waiting,
+        waiting_in_background: state.queue.len() - waiting,
+        in_flight: state.in_flight.len(),
+        hold: Some(seconds(allowance.pace.hold_until[1] - now)).filter(|hold| !hold.is_zero()),
+    }
+}
+
+/// What has to differ for a change to be worth an event.
+#[derive(PartialEq)]
+pub(super) struct Outline(Learnt, [f64; 2], f64);
+
+impl Outline {
+    pub(super) fn of(allowance: &Allowance) -> Self {
+        Self(
+            allowance.pace.limit,
+            allowance.pace.hold_until,
+            allowance.announced.iter().map(|it| it.limit).sum(),
+        )
+    }
+}
+
+pub(super) fn log_change(lane: &Lane, state: &State) {
+    let ThrottleSnapshot { limits, hold, .. } = take(lane, state);
+    tracing::info!(upstream = lane.label, ?limits, ?hold, "throttle changed");
+    record_gauges(lane, state);
+}
+
+#[cfg(not(feature = "metrics"))]
+pub(super) fn record_gauges(_: &Lane, _: &State) {}
+
+#[cfg(feature = "metrics")]
+pub(super) fn record_gauges(lane: &Lane, state: &State) {
+    use metrics::gauge;
+    let (snapshot, upstream) = (take(lane, state), crate::core::label::bounded(&lane.label));
+    for (priority, waiting) in
+        [("normal", snapshot.waiting), ("background", snapshot.waiting_in_background)]
+    {
+        gauge!("backstop_throttle_waiting", "upstream" => upstream, "priority" => priority)
+            .set(waiting as f64);
+    }
+    gauge!("backstop_throttle_hold_seconds", "upstream" => upstream)
+        .set(snapshot.hold.unwrap_or_default());
+    for (source, name) in [
+        (LimitSource::Configured, "configured"),
+        (LimitSource::Announced, "announced"),
+        (LimitSource::Learnt, "learnt"),
+    ] {
+        for unit in ["requests", "tokens", "input_tokens", "output_tokens", "in_flight"] {
+            let limits =
+                snapshot.limits.iter().filter(|limit| (limit.source, limit.unit) == (source, unit));
+            let lowest = limits
+                .map(|limit| limit.amount / limit.period.map_or(1.0, |period| period.as_secs_f64()))
+                .reduce(f64::min);
+            gauge!("backstop_throttle_limit", "upstream" => upstream, "source" => name, "unit" => unit).set(lowest.unwrap_or(0.0));
+        }
+    }
+}
+
+impl fmt::Debug for ThrottleSnapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThrottleSnapshot")
+            .field("limits", &self.limits)
+            .field("waiting", &self.waiting)
+            .field("waiting_in_background", &self.waiting_in_background)
+            .field("in_flight", &self.in_flight)
+            .field("hold", &self.hold)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! A throttle's record in Redis, seen by two throttles in one process.
+
+use crate::process::{Process, free_port, scratch};
+use crate::shared_throttle::{redis, redis_client};
+use crate::support::net::Server;
+use crate::support::*;
+use futures_util::future::join_all;
+use redis::Commands;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tower_backstop::{Backstop, Throttle, preset};
+
+fn over(throttle: Throttle, mock: &Mock) -> Backstop<Mock> {
+    preset::batch().throttle(throttle).service(mock.clone())
+}
+
+fn shared(port: u16) -> Throttle {
+    Throttle::new().redis(redis_client(port), "test")
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_quiet_process_that_loses_redis_takes_no_limit_from_its_idleness() {
+    let port = free_port();
+    let server = redis(port).await;
+    let client = over(shared(port), &Mock::new([status(200)]));
+    for _ in 0..3 {
+        client.request(get()).await.unwrap();
+        sleep(secs(1)).await;
+    }
+    drop(server);
+    timeout(secs(10), join_all((0..200).map(|_| client.request(get())))).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_calls_last_refusal_is_shared_at_once_and_ends_on_time() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let mock = Mock::new([status(429).hint("2"), status(200)]);
+    let refused = preset::batch().max_attempts(1).throttle(shared(port)).service(mock.clone());
+    refused.request(get()).await.unwrap();
+    sleep(ms(500)).await;
+    over(shared(port), &mock).request(get()).await.unwrap();
+    assert!(mock.times()[1] >= mock.times()[0] + 2000);
+    let throttle = shared(port);
+    refused.request(get()).await.unwrap();
+    over(throttle.clone(), &mock).request(get()).await.unwrap();
+    assert_eq!(throttle.snapshot()[0].hold, None);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn configured_limits_hold_across_processes() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let requests =
+        || Throttle::new().max_requests(5, secs(1)).redis(redis_client(port), "requests");
+    let in_flight = || Throttle::new().max_in_flight(5).redis(redis_client(port), "in flight");
+    for throttle in [&requests as &dyn Fn() -> Throttle, &in_flight] {
+        let mock = Mock::new([status(200).after(1000)]);
+        let clients = [(); 3].map(|()| over(throttle(), &mock));
+        join_all((0..15).map(|n| clients[n % 3].request(get()))).await;
+        assert!(mock.times().windows(6).all(|run| run[5] - run[0] >= 900), "{:?}", mock.times());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_server_70_ms_away_is_joined() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let far = Server::raw(move |_, mut client| async move {
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        let ((mut asked, mut answer), (mut answered, mut ask)) = (client.split(), server.split());
+        let slowly = async {
+            let mut buffer = [0; 16_384];
+            while let Ok(len @ 1..) = asked.read(&mut buffer).await {
+                sleep(ms(70)).await;
+                ask.write_all(&buffer[..len]).await.unwrap();
+            }
+        };
+        let _ = tokio::join!(slowly, tokio::io::copy(&mut answered, &mut answer));
+    });
+    let far = far.await;
+    let client = over(shared(far.address.port()), &Mock::new([status(200)]));
+    for _ in 0..3 {
+        client.request(get()).await.unwrap();
+    }
+    assert_eq!(redis_client(port).keys::<_, Vec<String>>("*").unwrap().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn every_key_is_shared_on_a_cluster() {
+    let (ports, buses) = ([(); 2].map(|()| free_port()), [(); 2].map(|()| free_port()));
+    let mut nodes = Vec::new();
+    for (n, slots) in [[0, 8191], [8192, 16_383]].iter().enumerate() {
+        let arguments = format!(
+            "--bind 127.0.0.1 --port {} --cluster-enabled yes --cluster-port {}",
+            ports[n], buses[n]
+        );
+        let node =
+            Process::spawn(&scratch(&format!("cluster-{n}")), "bin/redis-server", &arguments);
+        nodes.push(node.listening(ports[n]).await);
+        redis::cmd("CLUSTER")
+            .arg("ADDSLOTSRANGE")
+            .arg(slots)
+            .exec(&mut redis_client(ports[n]))
+            .unwrap();
+    }
+    redis::cmd("CLUSTER")
+        .arg("MEET")
+        .arg("127.0.0.1")
+        .arg(ports[1])
+        .arg(buses[1])
+        .exec(&mut redis_client(ports[0]))
+        .unwrap();
+    let is_up = |&port: &u16| {
+        redis::cmd("CLUSTER")
+            .arg("INFO")
+            .query::<String>(&mut redis_client(port))
+            .unwrap()
+            .contains("cluster_state:ok")
+    };
+    let formed = async {
+        while !ports.iter().all(is_up) {
+            sleep(ms(100)).await;
+        }
+    };
+    timeout(secs(30), formed).await.unwrap();
+
+    let cluster = redis::cluster::ClusterClient::new([("127.0.0.1", ports[0])]).unwrap();
+    let connect = move || {
+        let cluster = cluster.clone();
+        async move { cluster.get_async_connection().await }
+    };
+    let client = over(Throttle::new().redis_with(connect, "test"), &Mock::new([status(200)]));
+    for n in 0..20 {
+        client.request(request(&format!("GET http://server-{n}/"))).await.unwrap();
+    }
+    let keys = ports.map(|port| redis_client(port).keys::<_, Vec<String>>("*").unwrap().len());
+    assert!(keys[0] > 0 && keys[1] > 0 && keys[0] + keys[1] == 20, "{keys:?}");
+}
+
+/// A record that has been released must stay readable, or the prefix must change.
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_record_has_only_the_fields_that_the_manual_lists() {
+    fn check(value: &serde_json::Value, manual: &str) {
+        value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
+        for (name, field) in value.as_object().into_iter().flatten() {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+            check(field, manual);
+        }
+    }
+    let port = free_port();
+    let _redis = redis(port).await;
+    let refusal = status(429).header("ratelimit", "limit=9, remaining=8, reset=9");
+    let throttle = Throttle::new().max_tokens(9, secs(1)).redis(redis_client(port), "test");
+    over(throttle, &Mock::new([refusal, status(200)])).request(get()).await.unwrap();
+    let key = redis_client(port).keys::<_, Vec<String>>("*").unwrap().remove(0);
+    let record: String = redis_client(port).get(key).unwrap();
+    assert!(record.len() < 1500, "{record}");
+    check(&serde_json::from_str(&record).unwrap(), include_str!("../../docs/redis.md"));
+}
