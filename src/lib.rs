@@ -65,4 +65,5 @@ pub mod future {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/observability.md")]
 #[doc = include_str!("../docs/migrating.md")]
+#[doc = include_str!("../docs/streams.md")]
 struct Manual;

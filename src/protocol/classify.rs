@@ -44,6 +44,8 @@ impl<'a> Reply<'a> {
 /// What a response's body adds to its status.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
+    /// The status of an error that came inside a successful response.
+    pub(crate) hidden_status: Option<StatusCode>,
     pub(crate) permanent: bool,
     /// The server turned the request away before it began on it.
     pub(crate) refused: bool,
@@ -55,6 +57,7 @@ pub(crate) struct Findings {
 /// How a response failed, if it did.
 #[inline]
 pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -> Option<Failure> {
+    let reply = Reply { status: body.hidden_status.unwrap_or(reply.status), ..reply };
     let (status, is_error) = (reply.status.as_u16(), reply.status.as_u16() >= 400);
     let listed = transient.contains(reply.status);
     if !(is_error || listed || body.refused) {
@@ -66,11 +69,16 @@ pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -
         .and_then(|value| value.to_str().ok()?.trim().to_ascii_lowercase().parse::<bool>().ok());
     // A 503 with no hint may be a proxy's, sent after it had forwarded the request.
     let refused = body.refused || matches!((status, hint), (429 | 529, _) | (503, Some(_)));
-    let reach = if refused && !body.outcome_unknown { Reach::Refused } else { Reach::MayHaveRun };
+    // A server that has answered 200 had begun on the request.
+    let reach = if refused && !body.outcome_unknown && body.hidden_status.is_none() {
+        Reach::Refused
+    } else {
+        Reach::MayHaveRun
+    };
     let transient =
         !body.permanent && should_retry.unwrap_or(listed || (body.refused && !is_error));
     let failure = Failure::new(Cause::Status(reply.status), transient, reach);
-    Some(Failure { hint, starting_up: status == 503, ..failure })
+    Some(Failure { hint, rate_limited: refused, starting_up: status == 503, ..failure })
 }
 
 /// A set of status codes, one bit each.

@@ -5,6 +5,7 @@ pub(crate) mod classify;
 pub(crate) mod connection;
 #[cfg(feature = "reqwest")]
 pub(crate) mod credentials;
+pub(crate) mod events;
 pub(crate) mod grpc;
 pub(crate) mod hint;
 pub(crate) mod limit_headers;

@@ -1,7 +1,9 @@
 //! Anthropic.
 
+use super::events::is_empty;
 use super::{Code, Provider};
 use crate::protocol::{limit_headers::limit_headers, repeat::Repeat::Read};
+use serde_json::Value;
 
 pub(super) const PROVIDER: Provider = Provider {
     generation: &["POST /v1/messages"],
@@ -9,7 +11,12 @@ pub(super) const PROVIDER: Provider = Provider {
     codes: &[
         ("*_spend_limit_reached", Code::QuotaSpent),
         ("change_outcome_unknown", Code::OutcomeUnknown),
+        ("overloaded_error", Code::Status(529)),
+        ("rate_limit_error", Code::Status(429)),
+        ("api_error", Code::Status(500)),
+        ("timeout_error", Code::Status(504)),
     ],
+    is_opening,
     limits: &[
         limit_headers!("anthropic-ratelimit-requests-" * "", Requests, bucket),
         // Output is charged as it is produced, whatever `max_tokens` allows.
@@ -19,3 +26,15 @@ pub(super) const PROVIDER: Provider = Provider {
     ],
     ..Provider::NONE
 };
+
+fn is_opening(name: &str, event: &Value) -> bool {
+    let block = &event["content_block"];
+    match name {
+        "ping" => true,
+        "message_start" => is_empty(&event["message"]["content"]),
+        "content_block_start" => {
+            ["text", "thinking"].iter().any(|&kind| block["type"] == kind && is_empty(&block[kind]))
+        }
+        _ => false,
+    }
+}

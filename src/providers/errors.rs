@@ -2,11 +2,12 @@
 
 use super::Provider;
 use crate::protocol::classify::{Findings, Reply};
+use http::StatusCode;
 use serde_json::{Map, Value};
 use std::iter;
 
 /// The fields in which providers put a code.
-const CODE_FIELDS: [&str; 5] = ["code", "type", "reason", "error_code", "errorCode"];
+const CODE_FIELDS: [&str; 6] = ["code", "type", "reason", "error_code", "errorCode", "error_type"];
 
 /// An error under a successful status is short, and results are not worth parsing twice.
 const MAX_HIDDEN_ERROR: usize = 4096;
@@ -20,6 +21,8 @@ pub(super) enum Code {
     Refused,
     /// The request may be partly applied, whatever the status suggests.
     OutcomeUnknown,
+    /// Inside a successful response: the status that the error would have had.
+    Status(u16),
 }
 
 pub(super) struct ErrorReply<'a> {
@@ -43,23 +46,67 @@ impl ErrorReply<'_> {
     }
 }
 
-/// Finds nothing in a body that is not JSON, which includes a compressed one.
-pub(crate) fn read(path: &str, reply: Reply<'_>) -> Findings {
+/// The error inside a model's reply or event.
+pub(super) fn within(json: &Value) -> Option<&Value> {
+    let json = json.get(0).unwrap_or(json);
+    let places = [&json["error"], &json["response"]["error"], &json["choices"][0]["error"]];
+    places.into_iter().find(|error| !error.is_null()).or((json["type"] == "error").then_some(json))
+}
+
+/// A quick test that spares most replies from being parsed for [`within`].
+fn mentions_error(body: &[u8]) -> bool {
+    let mut rests =
+        memchr::memmem::find_iter(body, b"\"error\"").map(|at| body[at + 7..].trim_ascii_start());
+    rests.any(|rest| {
+        !rest.strip_prefix(b":").is_some_and(|value| value.trim_ascii_start().starts_with(b"null"))
+    })
+}
+
+/// Finds nothing in a body that is not JSON, which includes a compressed one. `from_model` says that
+/// a successful status may hide an error in any of the forms that models use.
+pub(crate) fn read(path: &str, reply: Reply<'_>, from_model: bool) -> Findings {
     let (status, mut findings) = (reply.status.as_u16(), Findings::default());
-    let may_hide_error = |body: &[u8]| {
-        let mut paths = Provider::all().flat_map(|provider| provider.errors_in_success);
-        body.len() <= MAX_HIDDEN_ERROR && paths.any(|part| path.contains(part))
+    let Some(body) = reply.body else { return findings };
+    let mut paths = Provider::all().flat_map(|provider| provider.errors_in_success);
+    let is_hidden = status < 400 && from_model && mentions_error(body);
+    let worth_parsing = status >= 400
+        || is_hidden
+        || (body.len() <= MAX_HIDDEN_ERROR && paths.any(|part| path.contains(part)));
+    let Some(Ok(json)) = worth_parsing.then(|| serde_json::from_slice(body)) else {
+        return findings;
     };
-    let body = reply.body.filter(|body| status >= 400 || may_hide_error(body));
-    let Some(Ok(json)) = body.map(serde_json::from_slice) else { return findings };
-    let reply = ErrorReply { path, status, has_hint: reply.hint().is_some(), json: &json };
+    let hidden = within(&json).filter(|_| is_hidden);
+    if is_hidden && hidden.is_none() {
+        return findings;
+    }
+    let mut reply = ErrorReply {
+        path,
+        status,
+        has_hint: reply.hint().is_some(),
+        json: hidden.unwrap_or(&json),
+    };
 
     let fields = reply.objects().flat_map(|object| CODE_FIELDS.map(|name| object.get(name)));
-    for code in fields.filter_map(|field| meaning(field?.as_str()?)) {
+    let codes = Vec::from_iter(fields.filter_map(|field| meaning(field?.as_str()?)));
+    if let Some(error) = hidden {
+        let number = |field: &Value| field.as_u64().or_else(|| field.as_str()?.parse().ok());
+        let stated = ["code", "status_code", "status"]
+            .iter()
+            .find_map(|&name| number(&error[name]).filter(|code| (400..600).contains(code)));
+        let implied = codes.iter().find_map(|code| match code {
+            Code::Status(status) => Some(*status),
+            _ => None,
+        });
+        // An error that says nothing of its kind is final.
+        reply.status = stated.map(|status| status as u16).or(implied).unwrap_or(400);
+        findings.hidden_status = StatusCode::from_u16(reply.status).ok();
+    }
+    for code in codes {
         match code {
-            Code::QuotaSpent => findings.permanent |= status == 429,
-            Code::Refused => findings.refused |= status == 503,
+            Code::QuotaSpent => findings.permanent |= reply.status == 429,
+            Code::Refused => findings.refused |= reply.status == 503,
             Code::OutcomeUnknown => findings.outcome_unknown = true,
+            Code::Status(_) => {}
         }
     }
     Provider::all().for_each(|provider| (provider.inspect)(&reply, &mut findings));

@@ -4,12 +4,14 @@ mod anthropic;
 mod cerebras;
 mod chroma;
 pub(crate) mod errors;
+pub(crate) mod events;
 mod gemini;
 mod llama_cpp;
 mod milvus;
 mod mistral;
 mod ollama;
 mod openai;
+mod openrouter;
 mod pinecone;
 pub(crate) mod prompt;
 mod qdrant;
@@ -31,6 +33,7 @@ const MODELS: &[Provider] = &[
     cerebras::PROVIDER,
     mistral::PROVIDER,
     together::PROVIDER,
+    openrouter::PROVIDER,
 ];
 
 /// In the order of [`VectorStore`].
@@ -47,13 +50,15 @@ struct Provider {
     generation: &'static [&'static str],
     /// The ends of paths whose replies are streams, whatever their content type.
     streams: &'static [&'static str],
+    /// Whether a stream's event, given its name and its JSON, comes before any content.
+    is_opening: fn(&str, &serde_json::Value) -> bool,
     /// Path segments that a model's name follows.
     model_after: &'static [&'static str],
     /// Where it announces its limits. Of two forms with the same headers, the first that fits holds.
     limits: &'static [LimitHeaders],
     /// Codes in JSON error bodies. A leading `*` matches any start.
     codes: &'static [(&'static str, Code)],
-    /// Parts of the paths on which a successful status can hide an error.
+    /// Parts of the paths on which a successful status can hide an error that only `inspect` knows.
     errors_in_success: &'static [&'static str],
     /// Reads what a code alone cannot say. It sees every provider's errors.
     inspect: fn(&ErrorReply<'_>, &mut Findings),
@@ -64,6 +69,7 @@ impl Provider {
         routes: &[],
         generation: &[],
         streams: &[],
+        is_opening: |_, _| false,
         model_after: &[],
         limits: &[],
         codes: &[],

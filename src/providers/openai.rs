@@ -1,8 +1,10 @@
 //! OpenAI, Azure OpenAI, and the servers that follow their API.
 
+use super::events::is_empty;
 use super::{Code, Provider};
 use crate::protocol::limit_headers::limit_headers;
 use crate::protocol::repeat::Repeat::{Read, Unsafe};
+use serde_json::Value;
 
 pub(super) const PROVIDER: Provider = Provider {
     generation: &["POST /chat/completions", "POST /responses"],
@@ -33,7 +35,12 @@ pub(super) const PROVIDER: Provider = Provider {
         ("billing_not_active", Code::QuotaSpent),
         ("credit_balance_exhausted", Code::QuotaSpent),
         ("*_spend_limit_exceeded", Code::QuotaSpent),
+        ("server_error", Code::Status(500)),
+        ("rate_limit_exceeded", Code::Status(429)),
+        ("too_many_requests", Code::Status(429)),
+        ("server_is_overloaded", Code::Status(529)),
     ],
+    is_opening,
     model_after: &["deployments"],
     limits: &[
         limit_headers!(
@@ -52,3 +59,32 @@ pub(super) const PROVIDER: Provider = Provider {
     ],
     ..Provider::NONE
 };
+
+fn is_opening(name: &str, event: &Value) -> bool {
+    let is_blank = |choice: &Value| {
+        let mut delta = choice["delta"].as_object().into_iter().flatten();
+        delta.all(|(field, value)| field == "role" || is_empty(value))
+            && is_empty(&choice["text"])
+            && is_empty(&choice["finish_reason"])
+    };
+    match name.strip_prefix("response.") {
+        Some("created" | "queued" | "in_progress" | "output_item.added") => true,
+        Some("content_part.added" | "reasoning_summary_part.added") => {
+            is_empty(&event["part"]["text"])
+        }
+        Some("output_item.done") => {
+            event["item"]["type"] == "reasoning" && is_empty(&event["item"]["summary"])
+        }
+        // Azure leaves this one's error out, and sends it in the next event.
+        Some("failed") => true,
+        Some(_) => false,
+        // A chat's role, or Azure's content filter results.
+        None => {
+            name == "keepalive"
+                || (event["usage"].is_null()
+                    && event["choices"]
+                        .as_array()
+                        .is_some_and(|choices| choices.iter().all(is_blank)))
+        }
+    }
+}

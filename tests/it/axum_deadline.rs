@@ -35,9 +35,11 @@ async fn outgoing_calls_inherit_the_deadline_less_what_is_reserved() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_is_passed_on_outlives_the_deadline_only_when_allowed() {
-    let events = status(200)
-        .header("content-type", "text/event-stream")
-        .body([Piece::Wait(9000), data("a")]);
+    let events = status(200).header("content-type", "text/event-stream").body([
+        data("data: a\n\n"),
+        Piece::Wait(9000),
+        data("data: b\n\n"),
+    ]);
     let upstream = preset::llm().service(Mock::new([events]));
     let handler = async move || upstream.request(get()).await.unwrap().map(Body::new);
     for (layer, whole) in [(PROMISE, false), (PROMISE.until_head(), true)] {
@@ -45,6 +47,18 @@ async fn a_stream_that_is_passed_on_outlives_the_deadline_only_when_allowed() {
             Router::new().fallback(handler.clone()).layer(layer).oneshot(get()).await.unwrap();
         assert_eq!(text(response).await.is_ok(), whole);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_for_the_head_lets_go_of_a_stream_that_has_no_content_yet() {
+    let events = status(200)
+        .header("content-type", "text/event-stream")
+        .body([Piece::Wait(9000), data("data: a\n\n")]);
+    let upstream = preset::llm().service(Mock::new([events]));
+    let handler = async move || upstream.request(get()).await.unwrap().map(Body::new);
+    let response =
+        Router::new().fallback(handler).layer(PROMISE.until_head()).oneshot(get()).await.unwrap();
+    assert_eq!(text(response).await.unwrap(), "data: a\n\n");
 }
 
 #[tokio::test]

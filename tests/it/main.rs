@@ -25,6 +25,7 @@ mod reporting;
 mod reqwest_client;
 mod resuming;
 mod routes;
+mod streams;
 mod throttling;
 mod time_limits;
 #[cfg(feature = "tonic")]

@@ -88,3 +88,16 @@ async fn a_scopes_deadline_is_inherited_and_its_error_can_be_found() {
         Deadline::after(ms(50)).scope(client.chat().create(Chat::default())).await.unwrap_err();
     assert!(Error::find(&error).unwrap().is_timeout());
 }
+
+#[tokio::test]
+async fn an_error_event_before_the_first_token_is_retried() {
+    let stream =
+        |events: String| status(200).header("content-type", "text/event-stream").text(&events);
+    let event = |word| format!("data: {}\n\n", completion("delta", word));
+    let failed = stream(event("") + "data: {\"error\":{\"type\":\"server_error\"}}\n\n");
+    let mock = Mock::new([failed, stream(event("") + &event("a") + "data: [DONE]\n\n")]);
+    let (_server, client) = openai(&mock).await;
+    let chunks: Vec<_> =
+        client.chat().create_stream(Chat::default()).await.unwrap().try_collect().await.unwrap();
+    assert_eq!((chunks.len(), mock.count()), (2, 2));
+}

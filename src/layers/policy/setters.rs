@@ -136,6 +136,24 @@ macro_rules! setters {
             self.edit(move |s| s.values.read_error_bodies = read)
         }
 
+        /// Whether a model's stream is held until its first content, so that an error before that can
+        /// be retried. It applies to repeatable requests, and also finds errors in the JSON of a
+        /// buffered 200. Default: false.
+        pub fn wait_for_content(self, wait: bool) -> Self {
+            self.edit(move |s| s.values.wait_for_content = wait)
+        }
+
+        /// Fails an attempt that has sent only keep-alives for this long. It turns on
+        /// [`wait_for_content`](Self::wait_for_content). Default: `Duration::MAX`, which is no limit.
+        ///
+        /// # Panics
+        /// If `timeout` is zero.
+        #[track_caller]
+        pub fn first_content_timeout(self, timeout: std::time::Duration) -> Self {
+            assert!(!timeout.is_zero(), "first_content_timeout must not be zero; Duration::MAX is no limit");
+            self.edit(move |s| (s.values.first_content_timeout, s.values.wait_for_content) = (timeout, true))
+        }
+
         /// Declares every request safe to run twice, unless its [`Repeat`](crate::Repeat) mark or a
         /// route table says otherwise.
         pub fn assume_repeatable(self) -> Self {

@@ -41,6 +41,7 @@ pub fn llm() -> Preset {
         .covering(Covers::BodyUnlessStream)
         .model_timeouts()
         .routes(Routes::inference())
+        .wait_for_content(true)
         .buffer_response(BUFFER)
         .read_error_bodies(true)
 }
@@ -52,6 +53,7 @@ pub fn local_llm() -> Preset {
         .default_max_backoff(secs(2))
         .read_error_bodies(true)
         .routes(Routes::inference())
+        .wait_for_content(true)
 }
 
 /// For a vector store: 3 attempts of 5 s within 20 s, on the routes that are safe to repeat.

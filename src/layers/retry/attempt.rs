@@ -115,7 +115,7 @@ where
         }
         let Some(Ok(response)) = outcome else { panic!("polled after completion") };
         if let Some(hold) = this.hold
-            && let Err(error) = ready!(hold.poll(cx, call, response.body_mut()))
+            && let Err(error) = ready!(hold.poll(cx, call, sent.at, response.body_mut()))
         {
             return Poll::Ready(sent.cut_off(call, error, outcome));
         }
@@ -124,13 +124,11 @@ where
 
     /// Ends the attempt, because the call's deadline has passed.
     pub(super) fn expire(&self, call: &Call, outcome: &mut Option<Ending<B>>) -> Option<Failure> {
-        if let (Some(hold), Some(Ok(response))) = (&self.hold, &outcome) {
-            let is_stream = || call.request.gets_stream(response.headers());
-            let body_deadline = call.deadline.and_then(|deadline| deadline.of_body(is_stream));
-            if !hold.needs_whole_body() || body_deadline != call.head_deadline() {
-                // The head came in time.
-                return judge::response(call, response);
-            }
+        if let (Some(hold), Some(Ok(response))) = (&self.hold, &outcome)
+            && !hold.fails_at_deadline(call, response.headers())
+        {
+            // The head came in time.
+            return judge::response(call, response);
         }
         self.sent.cut_off(call, Error::new(ErrorKind::DeadlineExceeded), outcome)
     }

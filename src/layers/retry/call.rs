@@ -120,6 +120,17 @@ impl Call {
         self.failure.map(|failure| failure.cause)
     }
 
+    /// Whether the request may be sent again, after an attempt that got so far.
+    pub(super) fn may_repeat(&self, reach: Reach) -> bool {
+        let values = &self.settings.values;
+        repeat::may_repeat(
+            &self.request.head,
+            self.request.declared(&values.routes),
+            values.assume_repeatable,
+            reach,
+        )
+    }
+
     fn key(&self) -> String {
         let head = &self.request.head;
         self.settings.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
@@ -213,10 +224,9 @@ impl Call {
             Some(failure) if !nested.is_some_and(|nested| nested.may_have_run) => failure.reach,
             _ => Reach::MayHaveRun,
         };
-        let values = &self.settings.values;
-        let declared = failure.and_then(|_| self.request.declared(&values.routes));
+        let declared = || self.request.declared(&self.settings.values.routes);
         self.may_have_run |= reach == Reach::MayHaveRun
-            || (reach == Reach::Refused && declared == Some(Repeat::Never));
+            || (reach == Reach::Refused && declared() == Some(Repeat::Never));
         self.failure = failure;
 
         let gave_up =
@@ -226,9 +236,7 @@ impl Call {
         if ending.is_err() && self.is_expired(self.now()) {
             return Err(StopReason::Deadline);
         }
-        if failure.transient
-            && !repeat::may_repeat(&self.request.head, declared, values.assume_repeatable, reach)
-        {
+        if failure.transient && !self.may_repeat(reach) {
             return Err(StopReason::NotRepeatable);
         }
         if failure.transient && !self.is_last && !self.request.body.can_replay() {

@@ -2,15 +2,18 @@
 
 use super::call::Call;
 use crate::core::error::{Error, ErrorKind};
-use crate::core::{alarm, time::expiry};
+use crate::core::{alarm, failure::Reach, time::expiry};
 use crate::limits::throttle::watched;
 use crate::protocol::body::{
-    ERROR_BODY_LIMIT, FirstValue, ResponseBody, Unbuffered, is_stream, may_be_json,
+    ERROR_BODY_LIMIT, FirstValue, ReadAhead, ResponseBody, Unbuffered, is_stream, may_be_json,
 };
 use crate::protocol::classify::is_upgrade;
-use http::Response;
+use crate::protocol::events::{Event, Events};
+use crate::providers::{self, events::Kind};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, Response, StatusCode};
 use http_body::Body;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -18,6 +21,9 @@ use tower::BoxError;
 
 /// How long an error body is waited for before the status decides.
 const ERROR_BODY_TIME: Duration = Duration::from_secs(1);
+
+/// The most that is held of a stream. Opening events can echo a whole prompt.
+const OPENING_LIMIT: usize = 1024 * 1024;
 
 pub(super) struct Hold {
     rule: Rule,
@@ -34,6 +40,8 @@ enum Rule {
     Length,
     /// The first value of JSON whose length is unknown. What follows that is a stream.
     Json(FirstValue),
+    /// The first event of a stream that is content or an error.
+    Content(Box<Events>),
 }
 
 impl Hold {
@@ -52,6 +60,17 @@ impl Hold {
                     limit: ERROR_BODY_LIMIT,
                     until: Some(Instant::now() + ERROR_BODY_TIME),
                 }
+            });
+        }
+        if values.wait_for_content
+            && status == StatusCode::OK
+            && has_events(call, headers)
+            && call.may_repeat(Reach::MayHaveRun)
+        {
+            return Some(Self {
+                rule: Rule::Content(Box::default()),
+                limit: OPENING_LIMIT,
+                until: None,
             });
         }
         let limit = values.buffer_limit;
@@ -76,40 +95,93 @@ impl Hold {
         Some(Self { rule, limit, until: None })
     }
 
-    /// Whether a body that is not finished by the deadline fails its attempt.
-    pub(super) fn needs_whole_body(&self) -> bool {
-        !matches!(self.rule, Rule::ErrorBody)
+    /// Whether the call fails if its deadline comes during the hold. It does if the deadline is
+    /// also the body's, and a body is not a stream until it has content.
+    pub(super) fn fails_at_deadline(&self, call: &Call, headers: &HeaderMap) -> bool {
+        let is_stream = match self.rule {
+            Rule::ErrorBody => return false,
+            Rule::Length | Rule::Json(_) => call.request.gets_stream(headers),
+            Rule::Content(_) => false,
+        };
+        call.deadline.and_then(|deadline| deadline.of_body(|| is_stream)) == call.head_deadline()
     }
 
-    /// Ready when the response can go on, or its body has failed the attempt.
+    /// Ready when the response can go on, or its body has failed the attempt that was `sent` then.
     #[inline]
     pub(super) fn poll<B: Body<Error: Into<BoxError>>>(
         &mut self,
         cx: &mut Context<'_>,
         call: &Call,
+        sent: Instant,
         body: &mut ResponseBody<B>,
     ) -> Poll<Result<(), Error>> {
-        let mut body = body.read_ahead();
+        let (values, mut body) = (&call.settings.values, body.read_ahead());
         let before = body.progress();
         let stopped =
             watched(&call.permit, cx, |cx| body.as_mut().poll_fill(cx, self.limit)).is_ready();
+        let (is_whole, is_stream) =
+            (stopped && !body.has_failed(), matches!(self.rule, Rule::Content(_)));
         let enough = match &mut self.rule {
-            _ if stopped && !body.has_failed() => true,
             Rule::ErrorBody if stopped => true,
             Rule::ErrorBody => return self.until.map_or(Poll::Pending, alarm::poll_until).map(Ok),
-            Rule::Length => false,
-            Rule::Json(value) => body.as_mut().end_message_if(|data| !value.is_incomplete(data)),
+            Rule::Content(events) => {
+                finds_content(events, body.as_mut()) || (is_whole && !body.has_ended())
+            }
+            Rule::Length => is_whole || call.request.asks_for_stream(),
+            Rule::Json(value) => {
+                let is_first_value = !is_whole && !value.is_incomplete(body.data());
+                if is_first_value && body.data().trim_ascii_end().ends_with(b"}") {
+                    body.as_mut().end_message();
+                }
+                is_first_value || is_whole || call.request.asks_for_stream()
+            }
         };
-        if enough || call.request.asks_for_stream() {
+        if enough {
             return Poll::Ready(Ok(()));
         }
-        if let Some(error) = body.as_mut().take_error() {
-            return Poll::Ready(Err(Error::of_body(error)));
+        if stopped {
+            let empty = || Error::new(ErrorKind::ResponseBody).detail("ended before any content");
+            return Poll::Ready(Err(body.take_error().map_or_else(empty, Error::of_body)));
         }
         if self.until.is_none() || body.progress() != before {
-            self.until = expiry(Instant::now(), call.settings.values.idle_timeout(|| false));
+            self.until = expiry(Instant::now(), values.idle_timeout(|| is_stream));
+        }
+        let content_due = expiry(sent, values.first_content_timeout)
+            .filter(|_| is_stream || body.data().trim_ascii().is_empty());
+        if call.poll_timeout(content_due).is_ready() {
+            return Poll::Ready(Err(
+                Error::new(ErrorKind::AttemptTimeout).detail("no content came")
+            ));
         }
         ready!(call.poll_timeout(self.until));
         Poll::Ready(Err(Error::new(ErrorKind::IdleTimeout)))
     }
+}
+
+/// Whether the response is a stream in a form whose events can be read.
+fn has_events(call: &Call, headers: &HeaderMap) -> bool {
+    let content_type = headers.get(CONTENT_TYPE);
+    let is_sse = content_type.is_some_and(|value| {
+        value.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")
+    });
+    !headers.contains_key(CONTENT_ENCODING)
+        && (is_sse
+            || (content_type.is_some()
+                && may_be_json(content_type)
+                && call.request.gets_stream(headers)))
+}
+
+/// Whether the body has reached content, or an error, which then becomes its message.
+fn finds_content<B>(events: &mut Events, body: Pin<&mut ReadAhead<B>>) -> bool {
+    while let Some(event) = events.next(body.data(), body.has_ended()) {
+        let Event::Message { name, data } = event else { return true };
+        match providers::events::kind(&name, &data) {
+            Kind::Opening if !name.is_empty() => continue,
+            Kind::Error => body.set_message(data),
+            // What follows the content is not judged.
+            _ => body.set_message(""),
+        }
+        return true;
+    }
+    false
 }

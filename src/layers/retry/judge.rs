@@ -5,10 +5,12 @@ use super::call::Call;
 use crate::core::attempts::Cause;
 use crate::core::failure::{Failure, Reach};
 use crate::layers::policy::{Outcome, Verdict};
+use crate::protocol::body::{ResponseBody, is_stream};
 use crate::protocol::classify::{self, Redirected, Reply};
-use crate::protocol::{body::ResponseBody, grpc, repeat};
+use crate::protocol::{grpc, repeat};
 use crate::providers;
-use http::{Response, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{Method, Response, StatusCode};
 
 #[inline]
 fn reply<B>(response: &Response<ResponseBody<B>>) -> Reply<'_> {
@@ -23,9 +25,11 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
         match call.request.is_grpc.then(|| grpc::failure_code(reply.headers)).flatten() {
             Some(code) => grpc::judge(code, reply.headers),
             None => {
-                let findings = values
-                    .read_error_bodies
-                    .then(|| providers::errors::read(head.uri.path(), reply));
+                // The reply to a GET may be the record of a response that failed long ago.
+                let from_model = values.wait_for_content
+                    && (head.method == Method::POST || is_stream(reply.headers.get(CONTENT_TYPE)));
+                let findings = (values.read_error_bodies || from_model)
+                    .then(|| providers::errors::read(head.uri.path(), reply, from_model));
                 classify::response(reply, &values.statuses, findings.unwrap_or_default())?
             }
         };

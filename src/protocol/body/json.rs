@@ -15,9 +15,9 @@ impl FirstValue {
     /// Whether `body` is the start of an object or an array that has not closed yet. Each call's
     /// `body` extends that of the one before.
     pub(crate) fn is_incomplete(&mut self, body: &[u8]) -> bool {
-        for &byte in &body[self.scanned..] {
+        while let Some(&byte) = body.get(self.scanned).filter(|_| !self.ended) {
+            self.scanned += 1;
             match byte {
-                _ if self.ended => break,
                 _ if self.escaped => self.escaped = false,
                 b'\\' if self.in_string => self.escaped = true,
                 b'"' if self.depth > 0 => self.in_string = !self.in_string,
@@ -28,8 +28,12 @@ impl FirstValue {
                 _ => self.ended = self.depth == 0,
             }
         }
-        self.scanned = body.len();
         !self.ended
+    }
+
+    /// The length of the value, with any space before it, once it is complete.
+    pub(crate) fn len(&self) -> usize {
+        self.scanned
     }
 }
 

@@ -10,6 +10,7 @@ mod response;
 
 pub(crate) use json::FirstValue;
 pub(crate) use progress::Progress;
+pub(crate) use read_ahead::ReadAhead;
 pub(crate) use replay::Replay;
 #[cfg(feature = "reqwest")]
 pub(crate) use replay::ready_bytes;

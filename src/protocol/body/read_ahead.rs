@@ -20,8 +20,8 @@ pin_project! {
         joined: BytesMut,
         // An empty frame counts as one, so that an endless run of them reaches the limit too.
         read: usize,
-        // Whether what has been read is a whole message, even if the body stays open.
-        has_message: bool,
+        // What the response is judged by, if that is not its whole body: its first value or event.
+        message: Option<Bytes>,
         trailers: Option<HeaderMap>,
         error: Option<BoxError>,
         #[pin]
@@ -32,7 +32,7 @@ pin_project! {
 impl<B> ReadAhead<B> {
     pub(super) fn new(rest: Option<B>) -> Self {
         let (first, joined) = Default::default();
-        Self { first, joined, read: 0, has_message: false, trailers: None, error: None, rest }
+        Self { first, joined, read: 0, message: None, trailers: None, error: None, rest }
     }
 
     /// Grows with every frame.
@@ -40,23 +40,31 @@ impl<B> ReadAhead<B> {
         self.read
     }
 
-    /// The body, if all of it has arrived.
+    /// The body's message if one was found, or else the body if all of it has arrived.
     pub(super) fn complete(&self) -> Option<&[u8]> {
-        (self.has_message || (self.rest.is_none() && self.error.is_none())).then(|| self.data())
+        self.message.as_deref().or_else(|| self.has_ended().then(|| self.data()))
     }
 
-    /// Says whether `is_enough` of the body has been read. If that ends with a JSON object, it then
-    /// counts as the whole body.
-    pub(crate) fn end_message_if(
-        self: Pin<&mut Self>,
-        is_enough: impl FnOnce(&[u8]) -> bool,
-    ) -> bool {
-        let enough = is_enough(self.data());
-        *self.project().has_message = enough && self.data().trim_ascii_end().ends_with(b"}");
-        enough
+    pub(crate) fn has_ended(&self) -> bool {
+        self.rest.is_none() && self.error.is_none()
     }
 
-    fn data(&self) -> &[u8] {
+    pub(crate) fn set_message(self: Pin<&mut Self>, message: impl Into<Bytes>) {
+        *self.project().message = Some(message.into());
+    }
+
+    /// Takes what has been read as the message, without copying it.
+    pub(crate) fn end_message(self: Pin<&mut Self>) {
+        let this = self.project();
+        *this.message = Some(if this.joined.is_empty() {
+            this.first.clone()
+        } else {
+            mem::take(this.joined).freeze()
+        });
+        *this.first = this.message.clone().unwrap_or_default();
+    }
+
+    pub(crate) fn data(&self) -> &[u8] {
         if self.joined.is_empty() { &self.first } else { &self.joined }
     }
 

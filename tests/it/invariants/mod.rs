@@ -10,7 +10,7 @@ use fastrand::Rng;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
-use server::{Chaos, REPLY, UPLOAD, Visit};
+use server::{Chaos, ERROR_EVENTS, EVENTS, REPLY, UPLOAD, Visit};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
@@ -25,6 +25,10 @@ type Body = UnsyncBoxBody<Bytes, BoxError>;
 type Client<B> = BoxCloneService<Request<B>, Response<Body>, BoxError>;
 
 const DAY: Duration = secs(86_400);
+const PRESETS: [fn() -> Preset; 6] =
+    [preset::llm, preset::api, preset::interactive, preset::local_llm, preset::batch, || {
+        preset::vector_store(VectorStore::Chroma)
+    }];
 
 fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     rng.choice(choices).unwrap()
@@ -69,6 +73,9 @@ struct Setup {
     budget: Duration,
     assume_repeatable: bool,
     hedged: bool,
+    waits_for_content: bool,
+    /// An index into `PRESETS`.
+    preset: Option<usize>,
     top: Top,
 }
 
@@ -98,25 +105,14 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
                 .max_attempts(setup.max_attempts)
                 .startup_wait(Duration::ZERO)
                 .routes(Routes::inference())
+                .wait_for_content(setup.waits_for_content)
                 .throttle(throttle);
             let policy = policy.replay_limit(pick(rng, [0, 9, 999, 999]));
             if setup.assume_repeatable { policy.assume_repeatable() } else { policy }
         }};
     }
-    if rng.bool() {
-        let store = || preset::vector_store(VectorStore::Chroma);
-        let preset = pick(
-            rng,
-            [
-                preset::api,
-                preset::interactive,
-                preset::llm,
-                preset::local_llm,
-                preset::batch,
-                store,
-            ],
-        );
-        let preset = vary!(preset()).budget(budget);
+    if let Some(index) = setup.preset {
+        let preset = vary!(PRESETS[index]()).budget(budget);
         with_top(setup, preset.layer(inner))
     } else {
         let policy = RetryPolicy::default()
@@ -240,7 +236,12 @@ fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static st
         let resumes = setup.top == Top::Resume && last.is_get && is_read(last);
         ensure(!resumes || earlier.iter().all(|visit| !visit.began_download), "progress is kept")?;
     }
-    ensure(call.ended <= call.deadline, "no call outlives its deadline")?;
+    // Under `llm()`, a stream only has to begin in time.
+    let streams = setup.preset == Some(0) && visits.iter().any(|visit| visit.sent_events);
+    ensure(
+        call.answered.filter(|_| streams).unwrap_or(call.ended) <= call.deadline,
+        "no call outlives its deadline",
+    )?;
     ensure(visits.iter().all(|visit| visit.at <= call.ended), "nothing is sent after the end")?;
     ensure(
         tries.len() <= copies * (setup.max_attempts as usize + hops),
@@ -251,8 +252,16 @@ fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static st
     let mut uploads =
         visits.iter().filter(|visit| !visit.is_get).filter_map(|visit| visit.upload.as_ref());
     ensure(uploads.all(|upload| upload == call.upload), "a complete upload is exact")?;
-    ensure(call.reply.as_ref().is_none_or(|reply| reply == REPLY), "a complete reply is exact")?;
+    ensure(
+        call.reply.as_ref().is_none_or(|reply| [REPLY, EVENTS, ERROR_EVENTS].contains(&&**reply)),
+        "a complete reply is exact",
+    )?;
     if let Some(attempts) = call.attempts {
+        let is_held = setup.waits_for_content
+            && (call.mark == Some(Repeat::Read) || (call.mark.is_none() && declared));
+        let hides_error = call.reply.as_deref() == Some(ERROR_EVENTS)
+            && attempts.stop_reason() == StopReason::Success;
+        ensure(!(is_held && hides_error), "an error before any content is no success")?;
         let count = attempts.count() as usize;
         ensure(
             (count..=count * copies).contains(&tries.len()),
@@ -270,6 +279,8 @@ async fn case(seed: u64) {
         max_attempts: rng.u32(1..=5),
         budget: ms(pick(&mut rng, [40, 1000, 7000, 400_000])),
         assume_repeatable: rng.u8(..4) == 0,
+        waits_for_content: rng.bool(),
+        preset: Some(rng.usize(..2 * PRESETS.len())).filter(|&index| index < PRESETS.len()),
         hedged: rng.u8(..6) == 0,
         top: pick(&mut rng, [Top::Nothing, Top::Resume, Top::Retry, Top::Redirects]),
     };

@@ -16,6 +16,9 @@ use tower_backstop::ReplayBody;
 pub const REPLY: &str = "the whole reply, byte for byte";
 pub const UPLOAD: &str = r#"{"mcp_servers":["the whole upload, byte for byte"]}"#;
 
+pub const EVENTS: &str = ": ping\n\ndata: the whole reply\n\ndata: byte for byte\n\n";
+pub const ERROR_EVENTS: &str = ": ping\n\ndata: {\"error\":{\"code\":529}}\n\n";
+
 #[derive(Clone, Debug)]
 pub struct Visit {
     pub call: usize,
@@ -27,6 +30,7 @@ pub struct Visit {
     /// When it was answered with the head of a stream, or of a download that can be resumed.
     pub began_stream: Option<Instant>,
     pub began_download: bool,
+    pub sent_events: bool,
     pub arrived: bool,
     pub ran: bool,
     /// When its hint lets the next attempt come.
@@ -94,6 +98,7 @@ impl Service<Request<ReplayBody>> for Chaos {
             is_get: request.method() == "GET",
             began_stream: None,
             began_download: false,
+            sent_events: false,
             arrived: false,
             ran: false,
             not_before: None,
@@ -102,7 +107,7 @@ impl Service<Request<ReplayBody>> for Chaos {
         let note = move |note: &dyn Fn(&mut Visit)| note(&mut log.lock().unwrap()[index]);
 
         Box::pin(async move {
-            let (fate, delay) = (rng.u8(..16), pick(&mut rng, [0, 0, 1, 40, 900, 6000]));
+            let (fate, delay) = (rng.u8(..18), pick(&mut rng, [0, 0, 1, 40, 900, 6000]));
             if fate == 0 {
                 return play(refused().after(delay)).await;
             }
@@ -140,6 +145,15 @@ impl Service<Request<ReplayBody>> for Chaos {
                 (6, _) => status(pick(&mut rng, [400, 408, 500, 503])).body(reply(&mut rng, 0)),
                 (7, _) => status(504).header("x-should-retry", "true").body(reply(&mut rng, 0)),
                 (9, _) if hop < 2 => redirect(303).body(reply(&mut rng, 0)),
+                (11 | 12, None) => {
+                    note(&|visit| visit.sent_events = true);
+                    let events = if fate == 11 { EVENTS } else { ERROR_EVENTS };
+                    status(200).header("content-type", "text/event-stream").body(cut_up(
+                        &mut rng,
+                        events.into(),
+                        3,
+                    ))
+                }
                 (10, None) => {
                     sleep(ms(delay)).await;
                     note(&|visit| visit.began_stream = Some(Instant::now()));
