@@ -29,12 +29,11 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(cause: Cause, transient: bool, reach: Reach) -> Self {
-        let rate_limited = reach == Reach::Refused;
         Self {
             cause,
             transient,
             reach,
-            rate_limited,
+            rate_limited: false,
             starting_up: false,
             queued: false,
             hint: None,

@@ -41,7 +41,7 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// What a response's body adds to its status.
+/// What a provider's own signals add to its status.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     /// The status of an error that came inside a successful response.
@@ -52,33 +52,43 @@ pub(crate) struct Findings {
     /// The request may be partly applied, whatever the status suggests.
     pub(crate) outcome_unknown: bool,
     pub(crate) hint: Option<Duration>,
+    /// For how long an announced limit has nothing left.
+    pub(crate) exhausted_for: Option<Duration>,
 }
 
 /// How a response failed, if it did.
 #[inline]
 pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -> Option<Failure> {
-    let reply = Reply { status: body.hidden_status.unwrap_or(reply.status), ..reply };
-    let (status, is_error) = (reply.status.as_u16(), reply.status.as_u16() >= 400);
-    let listed = transient.contains(reply.status);
-    if !(is_error || listed || body.refused) {
+    let code = body.hidden_status.unwrap_or(reply.status);
+    let (status, is_error) = (code.as_u16(), code.as_u16() >= 400);
+    if !(is_error || transient.contains(code) || body.refused) {
         return None;
     }
-    let hint = reply.hint().max(body.hint);
-    let should_retry = reply.headers.get("x-should-retry").filter(|_| is_error);
+    let hint = reply.hint().max(body.hint).or(body.exhausted_for);
+    let rate_limited = body.refused
+        || match status {
+            // Groq uses 498 when it has no capacity.
+            429 | 498 | 529 => true,
+            // With no hint, a 403 is about permission, and a 503 may be a proxy's that had forwarded
+            // the request.
+            403 | 503 => hint.is_some(),
+            _ => false,
+        };
+    let listed = transient.contains(code)
+        || (rate_limited
+            && (status == 403 || !is_error)
+            && transient.contains(StatusCode::TOO_MANY_REQUESTS));
+    let should_retry = reply.headers.get("x-should-retry").filter(|_| reply.status.as_u16() >= 400);
     let should_retry = should_retry
         .and_then(|value| value.to_str().ok()?.trim().to_ascii_lowercase().parse::<bool>().ok());
-    // A 503 with no hint may be a proxy's, sent after it had forwarded the request.
-    let refused = body.refused || matches!((status, hint), (429 | 529, _) | (503, Some(_)));
     // A server that has answered 200 had begun on the request.
-    let reach = if refused && !body.outcome_unknown && body.hidden_status.is_none() {
-        Reach::Refused
-    } else {
-        Reach::MayHaveRun
-    };
-    let transient =
-        !body.permanent && should_retry.unwrap_or(listed || (body.refused && !is_error));
-    let failure = Failure::new(Cause::Status(reply.status), transient, reach);
-    Some(Failure { hint, rate_limited: refused, starting_up: status == 503, ..failure })
+    let refused = (rate_limited || matches!(status, 421 | 425))
+        && !body.outcome_unknown
+        && body.hidden_status.is_none();
+    let reach = if refused { Reach::Refused } else { Reach::MayHaveRun };
+    let failure =
+        Failure::new(Cause::Status(code), !body.permanent && should_retry.unwrap_or(listed), reach);
+    Some(Failure { hint, rate_limited, starting_up: status == 503, ..failure })
 }
 
 /// A set of status codes, one bit each.
@@ -105,6 +115,11 @@ impl Statuses {
 
 impl Default for Statuses {
     fn default() -> Self {
-        Self::new([408, 429].into_iter().chain(500..600))
+        Self::new(
+            [408, 421, 425, 429, 498]
+                .into_iter()
+                .chain(500..600)
+                .filter(|code| !matches!(code, 501 | 505)),
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! gRPC's own signals. They are all in headers, so none of this needs tonic.
+//! gRPC's own signals. They are all in headers.
 
 use super::hint;
 use crate::core::attempts::Cause;
@@ -41,7 +41,8 @@ pub(crate) fn is_timeout(headers: &HeaderMap) -> bool {
     matches!(failure_code(headers), Some(CANCELLED | DEADLINE_EXCEEDED))
 }
 
-pub(crate) fn judge(code: u8, headers: &HeaderMap) -> Failure {
+/// `is_rate_limit` says that this server means a rate limit by `RESOURCE_EXHAUSTED`, even with no hint.
+pub(crate) fn judge(code: u8, headers: &HeaderMap, is_rate_limit: bool) -> Failure {
     let cause = Cause::Grpc(code);
     let hint = match headers.get("grpc-retry-pushback-ms") {
         Some(value) => match value.to_str().ok().and_then(|millis| millis.parse().ok()) {
@@ -49,18 +50,36 @@ pub(crate) fn judge(code: u8, headers: &HeaderMap) -> Failure {
             // Negative or unreadable means "do not retry".
             None => return Failure::new(cause, false, Reach::MayHaveRun),
         },
-        None => hint::from_headers(headers, SystemTime::now()),
+        None => hint::from_headers(headers, SystemTime::now()).or_else(|| retry_info(headers)),
     };
     let (transient, reach) = match code {
-        RESOURCE_EXHAUSTED if hint.is_some() => (true, Reach::Refused),
+        RESOURCE_EXHAUSTED if hint.is_some() || is_rate_limit => (true, Reach::Refused),
         UNAVAILABLE | DEADLINE_EXCEEDED => (true, Reach::MayHaveRun),
         _ => (false, Reach::MayHaveRun),
     };
     Failure {
         hint: hint.filter(|hint| !hint.is_zero()),
+        rate_limited: reach == Reach::Refused,
         starting_up: code == UNAVAILABLE,
         ..Failure::new(cause, transient, reach)
     }
+}
+
+/// The delay in the `google.rpc.RetryInfo` among a status's details.
+#[cfg(feature = "tonic")]
+fn retry_info(headers: &HeaderMap) -> Option<Duration> {
+    use tonic_types::StatusExt;
+    let details = base64::Engine::decode(
+        &base64::engine::general_purpose::STANDARD_NO_PAD,
+        headers.get("grpc-status-details-bin")?.to_str().ok()?.trim_end_matches('='),
+    );
+    let status = tonic::Status::with_details(tonic::Code::Unknown, "", details.ok()?.into());
+    status.get_details_retry_info()?.retry_delay
+}
+
+#[cfg(not(feature = "tonic"))]
+fn retry_info(_: &HeaderMap) -> Option<Duration> {
+    None
 }
 
 /// Rounds up, so that the server's timer never fires before ours.

@@ -3,6 +3,7 @@
 use crate::core::time::seconds;
 use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName};
+use jiff::{civil::DateTime, fmt::rfc2822::DateTimeParser, tz::Offset};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const DAY: f64 = 86_400.0;
@@ -20,7 +21,20 @@ pub(crate) fn from_headers(headers: &HeaderMap, now: SystemTime) -> Option<Durat
 }
 
 pub(crate) fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
+    parse_date(headers.get(name)?.to_str().ok()?)
+}
+
+/// Any RFC 2822 date, of which HTTP's is one, or either of HTTP's two obsolete forms.
+fn parse_date(text: &str) -> Option<SystemTime> {
+    const RFC_2822: DateTimeParser = DateTimeParser::new().relaxed_weekday(true);
+    let obsolete = |form| {
+        DateTime::strptime(form, text).ok().and_then(|time| Offset::UTC.to_timestamp(time).ok())
+    };
+    let time = RFC_2822
+        .parse_timestamp(text)
+        .ok()
+        .or_else(|| ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"].into_iter().find_map(obsolete));
+    time.filter(|time| time.as_second() >= 0)?.try_into().ok()
 }
 
 /// The longest positive value, whether they come on several lines or are joined with commas.
@@ -47,10 +61,7 @@ fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
         let from_now = number - now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         return Some(seconds(if from_now.abs() <= DAY { from_now } else { number }));
     }
-    match httpdate::parse_http_date(text) {
-        Ok(date) => date.duration_since(now).ok(),
-        Err(_) => with_units(text),
-    }
+    parse_date(text).map_or_else(|| with_units(text), |date| date.duration_since(now).ok())
 }
 
 /// A decimal number with no sign. Words that `f64` would accept, such as `inf`, are not one.
@@ -100,6 +111,8 @@ mod tests {
             ("Sun, 06 Nov 1994 08:49:47 GMT", 10_000),
             ("Sunday, 06-Nov-94 08:49:47 GMT", 10_000),
             ("Sun Nov  6 08:49:47 1994", 10_000),
+            ("Sun, 6 Nov 1994 08:49:47 UTC", 10_000),
+            ("Mon, 6 Nov 1994 09:49:47 +0100", 10_000),
             ("3, 7,5", 7000),
             ("3s, 7s", 7000),
             ("3, Sun, 06 Nov 1994 08:49:47 GMT, Sun, 06 Nov 1994 08:49:57 GMT", 20_000),

@@ -1,4 +1,4 @@
-//! Reads providers' JSON error bodies. Only codes are matched, never prose.
+//! Reads providers' JSON error bodies. Codes are matched wherever there are any.
 
 use super::Provider;
 use crate::protocol::classify::{Findings, Reply};

@@ -60,6 +60,8 @@ struct Provider {
     codes: &'static [(&'static str, Code)],
     /// Parts of the paths on which a successful status can hide an error that only `inspect` knows.
     errors_in_success: &'static [&'static str],
+    /// Whether `RESOURCE_EXHAUSTED` with no hint is a rate limit, given the path and the message.
+    is_grpc_rate_limit: fn(&str, &str) -> bool,
     /// Reads what a code alone cannot say. It sees every provider's errors.
     inspect: fn(&ErrorReply<'_>, &mut Findings),
 }
@@ -74,6 +76,7 @@ impl Provider {
         limits: &[],
         codes: &[],
         errors_in_success: &[],
+        is_grpc_rate_limit: |_, _| false,
         inspect: |_, _| {},
     };
 
@@ -108,6 +111,12 @@ pub(crate) fn model_in(path: &str) -> Option<&str> {
 /// The limits that a response announces.
 pub(crate) fn readings(headers: &HeaderMap) -> Vec<Reading> {
     limit_headers::read(headers, MODELS.iter().flat_map(|provider| provider.limits))
+}
+
+pub(crate) fn is_grpc_rate_limit(path: &str, headers: &HeaderMap) -> bool {
+    let message =
+        headers.get("grpc-message").and_then(|text| text.to_str().ok()).unwrap_or_default();
+    STORES.iter().any(|provider| (provider.is_grpc_rate_limit)(path, message))
 }
 
 impl Routes {

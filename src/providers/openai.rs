@@ -1,10 +1,11 @@
 //! OpenAI, Azure OpenAI, and the servers that follow their API.
 
 use super::events::is_empty;
-use super::{Code, Provider};
-use crate::protocol::limit_headers::limit_headers;
+use super::{Code, ErrorReply, Provider};
 use crate::protocol::repeat::Repeat::{Read, Unsafe};
-use serde_json::Value;
+use crate::protocol::{classify::Findings, limit_headers::limit_headers};
+use serde_json::{Map, Value};
+use std::time::Duration;
 
 pub(super) const PROVIDER: Provider = Provider {
     generation: &["POST /chat/completions", "POST /responses"],
@@ -41,6 +42,7 @@ pub(super) const PROVIDER: Provider = Provider {
         ("server_is_overloaded", Code::Status(529)),
     ],
     is_opening,
+    inspect,
     model_after: &["deployments"],
     limits: &[
         limit_headers!(
@@ -59,6 +61,20 @@ pub(super) const PROVIDER: Provider = Provider {
     ],
     ..Provider::NONE
 };
+
+/// A plan's usage limit ends when its error says, which may be days away.
+fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
+    let names_it = |error: &&Map<_, Value>| {
+        ["type", "code"]
+            .iter()
+            .any(|&name| error.get(name).is_some_and(|code| code == "usage_limit_reached"))
+    };
+    if let Some(error) = reply.objects().find(names_it) {
+        let resets_in =
+            error.get("resets_in_seconds").and_then(Value::as_u64).map(Duration::from_secs);
+        (findings.permanent, findings.hint) = (resets_in.is_none(), resets_in);
+    }
+}
 
 fn is_opening(name: &str, event: &Value) -> bool {
     let is_blank = |choice: &Value| {

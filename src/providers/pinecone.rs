@@ -36,5 +36,6 @@ pub(super) const PROVIDER: Provider = Provider {
             ],
         ),
     ],
+    is_grpc_rate_limit: |path, _| path.contains("/VectorService/"),
     ..Provider::NONE
 };

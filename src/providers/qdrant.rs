@@ -4,7 +4,12 @@ use super::{ErrorReply, Provider};
 use crate::protocol::classify::Findings;
 use crate::protocol::repeat::Repeat::{Idempotent, Never, Read, Unsafe};
 
-pub(super) const PROVIDER: Provider = Provider { routes: ROUTES, inspect, ..Provider::NONE };
+pub(super) const PROVIDER: Provider = Provider {
+    routes: ROUTES,
+    inspect,
+    is_grpc_rate_limit: |path, message| path.contains("/qdrant.") && is_relayed(message),
+    ..Provider::NONE
+};
 
 /// Qdrant gives its own meaning to two statuses. A proxy in front of it does not.
 fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
@@ -13,7 +18,14 @@ fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
         && json["status"]["error"].is_string()
         && json["time"].is_number();
     // Its limiter leaves out the delay when a request can never fit.
-    findings.permanent |= is_qdrant && matches!((status, has_hint), (429, false) | (507, _));
+    findings.permanent |= is_qdrant
+        && !json["status"]["error"].as_str().is_some_and(is_relayed)
+        && matches!((status, has_hint), (429, false) | (507, _));
+}
+
+/// Whether Qdrant is passing on an inference provider's rate limit. Only its words say so.
+fn is_relayed(message: &str) -> bool {
+    message.replace("%20", " ").contains("for inference service")
 }
 
 const ROUTES: super::Table = &[

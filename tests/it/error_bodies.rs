@@ -76,6 +76,8 @@ async fn an_outcome_that_anthropic_calls_unknown_is_no_refusal() {
 async fn qdrants_own_429_without_a_delay_and_its_507_are_final() {
     let (line, body) = ("GET /collections/c", r#"{"status":{"error":"no"},"time":0.1}"#);
     assert_eq!(times(line, status(429).text(body)).await, [0]);
+    let relayed = body.replace("no", "Too many requests for inference service (429): slow down");
+    assert_eq!(times(line, status(429).text(&relayed)).await, [0, 500]);
     assert_eq!(times(line, status(507).text(body)).await, [0]);
     assert_eq!(times(line, status(429).hint("2").text(body)).await, [0, 2000]);
     assert_eq!(times(line, status(429).text("<html>")).await, [0, 500]);

@@ -53,3 +53,46 @@ async fn the_ceiling_and_the_hints_can_be_set_aside() {
     assert_eq!(pause(exact().ignore_long_hints(true), status(429).hint("90")).await, 500);
     assert_eq!(pause(exact().obey_hints(false), status(429).hint("9")).await, 500);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_exhausted_limit_is_a_hint_in_every_form() {
+    let bucket = |limit: &str, reset: &str| {
+        status(429)
+            .header("x-ratelimit-limit-requests", limit)
+            .header("x-ratelimit-remaining-requests", "0")
+            .header("x-ratelimit-reset-requests", reset)
+    };
+    let github = |code, left: &str| {
+        status(code)
+            .header("x-ratelimit-remaining", left)
+            .header("x-ratelimit-reset", "1800000020")
+            .header("date", "Fri, 15 Jan 2027 08:00:00 GMT")
+    };
+    let ietf = || status(429).header("ratelimit", r#""api";r=0;t=20"#);
+    let usage = |fields| {
+        status(429).text(&format!(r#"{{"error":{{"type":"usage_limit_reached"{fields}}}}}"#))
+    };
+    for (step, retried_at) in [
+        (ietf(), Some(20_000)),
+        (ietf().hint("3"), Some(3000)),
+        (github(403, "0"), Some(20_000)),
+        (github(429, "0"), Some(20_000)),
+        (github(429, "9"), Some(500)),
+        (github(403, "9"), None),
+        (status(403).hint("5"), Some(5000)),
+        (bucket("60", "20s"), Some(20_000)),
+        // Too long to wait for, but one request is back in 2 s.
+        (bucket("1800", "1h"), Some(2000)),
+        (usage(r#","resets_in_seconds":9"#), Some(9000)),
+        (usage(r#","resets_in_seconds":400000"#), None),
+        (usage(""), None),
+        (status(429).text(r#"{"error":{"metadata":{"headers":{"X-RateLimit-Remaining":"0","X-RateLimit-Reset":"9999999999999"}}}}"#), None),
+    ] {
+        let mock = Mock::new([step.clone(), status(200)]);
+        stack(secs(60), exact().read_error_bodies(true), mock.clone()).request(post()).await.unwrap();
+        assert_eq!(mock.times().get(1).copied(), retried_at, "{step:?}");
+    }
+    let mock = Mock::new([ietf(), status(200)]);
+    tower_backstop::preset::batch().service(mock.clone()).request(post()).await.unwrap();
+    assert_eq!(mock.times()[1] / 100, 200);
+}

@@ -12,8 +12,16 @@ async fn repeats(policy: RetryPolicy, request: Request<String>, failure: Step) -
     }
 }
 
-fn refusals() -> [Step; 3] {
-    [status(429), status(529), status(503).hint("1")]
+fn refusals() -> [Step; 7] {
+    [
+        status(429),
+        status(529),
+        status(503).hint("1"),
+        status(403).hint("1"),
+        status(421),
+        status(425),
+        status(498),
+    ]
 }
 
 #[tokio::test(start_paused = true)]
@@ -146,4 +154,12 @@ async fn inference_whose_body_is_still_on_its_way_is_a_write() {
     let request = request("POST /v1/messages").map(|_| pieces([data("{"), Piece::Stall]));
     let outcome = stack(secs(60), policy, Mock::new([status(200)])).request(request).await;
     assert_eq!(tally(&outcome), (1, NotRepeatable));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_server_cannot_do_is_final() {
+    for code in [403, 501, 505] {
+        let client = tower_backstop::preset::batch().service(Mock::new([status(code)]));
+        assert_eq!(tally(&client.request(get()).await), (1, NotTransient));
+    }
 }

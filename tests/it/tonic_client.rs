@@ -123,6 +123,16 @@ async fn failures_are_judged_by_grpc_status_and_hints() {
         (Status::deadline_exceeded("no"), 2, 1),
         (Status::internal("no"), 1, 1),
         (Status::resource_exhausted("no"), 1, 1),
+        (Status::resource_exhausted("Too many requests for inference service (429)"), 2, 2),
+        (
+            <Status as tonic_types::StatusExt>::with_error_details(
+                Code::ResourceExhausted,
+                "no",
+                tonic_types::ErrorDetails::with_retry_info(Some(ms(5))),
+            ),
+            2,
+            2,
+        ),
         (pushback(Code::ResourceExhausted, "0"), 2, 2),
         (hinted(Code::ResourceExhausted, "retry-after", "0.01"), 2, 2),
         (pushback(Code::Unavailable, "-1"), 1, 1),
@@ -246,4 +256,18 @@ async fn a_server_that_cancels_at_our_grpc_timeout_is_our_attempt_timeout() {
             .unwrap_err();
         assert_eq!((failure.code(), mock.count()), (code, count));
     }
+}
+
+#[tokio::test]
+async fn pinecones_rate_limit_needs_no_hint() {
+    let server = Server::start(vec![Status::resource_exhausted("no")]);
+    let mut client = tonic::client::Grpc::new(
+        server.under(preset::vector_store(VectorStore::Pinecone).max_backoff(ms(5))),
+    );
+    let (path, codec) = (
+        "/VectorService/Upsert".parse().unwrap(),
+        tonic_prost::ProstCodec::<CountPoints, CountResponse>::default(),
+    );
+    client.ready().await.unwrap();
+    client.unary(Request::new(named("a")), path, codec).await.unwrap();
 }

@@ -60,7 +60,8 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.backoff.jitter = fraction)
         }
 
-        /// The statuses that are transient. Default: 408, 429 and 500 to 599.
+        /// The statuses that are transient. Default: 408, 421, 425, 429, 498, and 500 to 599 except
+        /// 501 and 505. A 403 with a hint counts as a 429.
         ///
         /// # Panics
         /// If one is not from 100 to 999.

@@ -12,7 +12,7 @@ use crate::limits::throttle::watched;
 use crate::protocol::body::{Progress, ReplayBody, ResponseBody};
 use crate::protocol::connection::{Connection, OwnTransport};
 use crate::protocol::{grpc, transport};
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
@@ -103,6 +103,9 @@ where
             match result {
                 Ok(response) => {
                     call.settings.shared.versions.record(Some(response.version()));
+                    if response.status() == StatusCode::MISDIRECTED_REQUEST {
+                        sent.connection.iter().for_each(Connection::retire);
+                    }
                     *this.hold = Hold::new(call, &response);
                     *outcome = Some(Ok(response.map(ResponseBody::new)));
                 }

@@ -2,15 +2,18 @@
 
 use super::Ending;
 use super::call::Call;
-use crate::core::attempts::Cause;
 use crate::core::failure::{Failure, Reach};
+use crate::core::{attempts::Cause, time::seconds};
 use crate::layers::policy::{Outcome, Verdict};
+use crate::limits::throttle::Reset;
 use crate::protocol::body::{ResponseBody, is_stream};
 use crate::protocol::classify::{self, Redirected, Reply};
 use crate::protocol::{grpc, repeat};
 use crate::providers;
 use http::header::CONTENT_TYPE;
 use http::{Method, Response, StatusCode};
+use std::time::Duration;
+use tokio::time::Instant;
 
 #[inline]
 fn reply<B>(response: &Response<ResponseBody<B>>) -> Reply<'_> {
@@ -23,14 +26,22 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
     let (values, head, reply) = (&call.settings.values, &call.request.head, reply(response));
     let mut failure =
         match call.request.is_grpc.then(|| grpc::failure_code(reply.headers)).flatten() {
-            Some(code) => grpc::judge(code, reply.headers),
+            Some(code) => grpc::judge(
+                code,
+                reply.headers,
+                providers::is_grpc_rate_limit(head.uri.path(), reply.headers),
+            ),
             None => {
                 // The reply to a GET may be the record of a response that failed long ago.
                 let from_model = values.wait_for_content
                     && (head.method == Method::POST || is_stream(reply.headers.get(CONTENT_TYPE)));
                 let findings = (values.read_error_bodies || from_model)
                     .then(|| providers::errors::read(head.uri.path(), reply, from_model));
-                classify::response(reply, &values.statuses, findings.unwrap_or_default())?
+                let mut findings = findings.unwrap_or_default();
+                if matches!(findings.hidden_status.unwrap_or(reply.status).as_u16(), 403 | 429) {
+                    findings.exhausted_for = findings.exhausted_for.max(exhausted_for(call, reply));
+                }
+                classify::response(reply, &values.statuses, findings)?
             }
         };
     let redirected = match response.extensions().get() {
@@ -50,6 +61,26 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
         && !reply.headers.contains_key("x-should-retry");
     failure.hint = failure.hint.filter(|_| values.obey_hints);
     Some(failure)
+}
+
+/// How long the limits that a response announces have nothing left.
+fn exhausted_for(call: &Call, reply: Reply<'_>) -> Option<Duration> {
+    let time_left =
+        call.head_deadline().map_or(Duration::MAX, |deadline| deadline - Instant::now());
+    let affordable = call.settings.values.rules.max_hint.min(time_left / 2);
+    let waits = providers::readings(reply.headers)
+        .into_iter()
+        .filter(|it| it.remaining < 1.0)
+        .filter_map(|it| {
+            let (Reset::AfterRequest(reset) | Reset::AfterResponse(reset)) = it.reset?;
+            // A bucket has room again long before its reset. A throttle works out when; without one, the
+            // reset is waited for if the call can afford it.
+            let refills = it.is_bucket && (call.permit.is_some() || seconds(reset) > affordable);
+            let share = it.limit.filter(|_| refills).map_or(1.0, f64::recip);
+            Some(seconds(reset * share))
+                .filter(|&wait| !wait.is_zero() && (!refills || wait >= Duration::from_secs(1)))
+        });
+    waits.max()
 }
 
 /// `failure` as the user's predicate, if there is one, amends it.
