@@ -1,13 +1,22 @@
-//! Gemini, and Google Cloud's error format.
+//! Gemini and Vertex AI, and Google Cloud's error format.
 
 use super::{ErrorReply, Provider};
 use crate::protocol::repeat::Repeat::{Read, Unsafe};
 use crate::protocol::{classify::Findings, hint};
 
 pub(super) const PROVIDER: Provider = Provider {
-    generation: &["POST /models/*:generateContent|*:streamGenerateContent"],
+    generation: &[
+        "POST /models|tunedModels|endpoints/*:generateContent|*:streamGenerateContent",
+        "POST /models|endpoints/*:rawPredict|*:streamRawPredict",
+    ],
     routes: &[
-        (Read, &["POST /models/*:countTokens|*:embedContent|*:batchEmbedContents"]),
+        (
+            Read,
+            &[
+                "POST /models|endpoints/*:countTokens|*:computeTokens|*:embedContent|*:batchEmbedContents",
+                "POST /models/*:predict",
+            ],
+        ),
         (
             Unsafe,
             &[
@@ -17,8 +26,8 @@ pub(super) const PROVIDER: Provider = Provider {
         ),
     ],
     // It streams a JSON array, under JSON's content type.
-    streams: &[":streamGenerateContent"],
-    model_after: &["models", "tunedModels"],
+    streams: &[":streamGenerateContent", ":streamRawPredict"],
+    model_after: &["models", "tunedModels", "endpoints"],
     inspect,
     ..Provider::NONE
 };

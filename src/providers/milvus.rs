@@ -22,6 +22,13 @@ const ROUTES: super::Table = &[
             "POST /v2/vectordb/jobs/*/list|describe|get_progress",
             "POST /milvus.proto.milvus.MilvusService/Search|HybridSearch|Query",
             "POST /milvus.proto.milvus.MilvusService/ShowCollections|DescribeCollection|HasCollection",
+            "POST /milvus.proto.milvus.MilvusService/ShowPartitions|HasPartition|DescribeIndex",
+            "POST /milvus.proto.milvus.MilvusService/ListDatabases|DescribeDatabase|ListAliases|DescribeAlias",
+            "POST /milvus.proto.milvus.MilvusService/GetCollectionStatistics|GetPartitionStatistics",
+            "POST /milvus.proto.milvus.MilvusService/GetLoadState|GetLoadingProgress|GetFlushState|GetFlushAllState",
+            "POST /milvus.proto.milvus.MilvusService/GetIndexState|GetIndexBuildProgress|GetIndexStatistics",
+            "POST /milvus.proto.milvus.MilvusService/GetImportState|ListImportTasks|GetCompactionState|GetReplicas",
+            "POST /milvus.proto.milvus.MilvusService/BatchDescribeCollection|RunAnalyzer|CheckHealth|GetVersion",
         ],
     ),
     (

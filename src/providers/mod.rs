@@ -1,11 +1,14 @@
 //! What is particular to each API. A provider is one file of data, and one entry in a list below.
 
 mod anthropic;
+mod bedrock;
 mod cerebras;
 mod chroma;
+mod cohere;
 pub(crate) mod errors;
 pub(crate) mod events;
 mod gemini;
+mod hugging_face;
 mod llama_cpp;
 mod milvus;
 mod mistral;
@@ -16,6 +19,7 @@ mod pinecone;
 pub(crate) mod prompt;
 mod qdrant;
 mod together;
+mod voyage;
 mod weaviate;
 
 use crate::limits::throttle::Reading;
@@ -33,6 +37,10 @@ const MODELS: &[Provider] = &[
     cerebras::PROVIDER,
     mistral::PROVIDER,
     together::PROVIDER,
+    hugging_face::PROVIDER,
+    voyage::PROVIDER,
+    cohere::PROVIDER,
+    bedrock::PROVIDER,
     openrouter::PROVIDER,
 ];
 
@@ -120,7 +128,7 @@ pub(crate) fn is_grpc_rate_limit(path: &str, headers: &HeaderMap) -> bool {
 }
 
 impl Routes {
-    /// The routes of OpenAI-compatible servers, Azure OpenAI, Anthropic, Gemini and Ollama.
+    /// The routes of model APIs and embedding servers, such as OpenAI's, Anthropic's and Gemini's.
     /// Stateless inference is a read; what creates a file, a job or a stored object is unsafe.
     /// So is inference whose body asks for something that has effects, such as MCP tools.
     pub fn inference() -> Self {

@@ -15,6 +15,7 @@ pub(super) const PROVIDER: Provider = Provider {
                 "POST /v1/aggregate/*",
                 "POST /v1/search/*/bm25|hybrid|near-object|near-text",
                 "POST /weaviate.v1.Weaviate/Search|Aggregate|TenantsGet",
+                "POST /grpc.health.v1.Health/Check",
             ],
         ),
         (

@@ -31,6 +31,17 @@ fn inference() {
                     "/openai/deployments/d/chat/completions",
                     "/v1/messages",
                     "/v1/responses",
+                    "/model/anthropic.claude-v2%3A1/converse",
+                    "/model/m/invoke-with-response-stream",
+                    "/v1/projects/p/locations/l/publishers/anthropic/models/c@1:rawPredict",
+                    "/v1/projects/p/locations/l/endpoints/7:generateContent",
+                    "/v1/publishers/google/models/e:predict",
+                    "/v2/chat",
+                    "/v2/embed",
+                    "/v1/multimodalembeddings",
+                    "/v1/fim/completions",
+                    "/v1/ocr",
+                    "/embed_sparse",
                     "/v1/messages/count_tokens",
                     "/v1beta/models/g-2.5:generateContent",
                     "/v1/audio/speech",
@@ -48,11 +59,25 @@ fn inference() {
                     "/v1/threads/t/messages",
                     "/v1/uploads/u/complete",
                     "/v1/fine_tuning/jobs",
+                    "/v1/agents/completions",
+                    "/async-invoke",
+                    "/v1/embed-jobs",
                     "/api/create",
                     "/v1beta/models/g:batchGenerateContent",
                 ],
             ),
-            (None, &["/orders", "/chat/messages", "/v1/chat/completions/id", "DELETE /v1/files"]),
+            (
+                None,
+                &[
+                    "/orders",
+                    "/reports/generate",
+                    "/rooms/1/chat",
+                    "/functions/f/invoke",
+                    "/chat/messages",
+                    "/v1/chat/completions/id",
+                    "DELETE /v1/files",
+                ],
+            ),
         ],
     );
 }
@@ -236,4 +261,10 @@ fn a_route_that_could_never_match_is_refused() {
     ] {
         assert!(refusal(|| Routes::new().with(Read, [route])).contains(route));
     }
+}
+
+#[test]
+fn milvuss_reads_of_metadata() {
+    let reads = ["GetLoadState", "DescribeIndex", "ShowPartitions", "ListDatabases"];
+    check(VectorStore::Milvus, "/milvus.proto.milvus.MilvusService/", &[(Some(Read), &reads)]);
 }
