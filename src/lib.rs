@@ -31,7 +31,7 @@ mod limits;
 mod protocol;
 mod providers;
 
-pub use self::core::attempts::{Attempts, Cause, StopReason};
+pub use self::core::attempts::{Attempts, Cause, PreviousAttempt, StopReason};
 pub use self::core::deadline::Deadline;
 pub use self::core::error::{Error, ErrorKind};
 pub use layers::budget::{TimeoutBudget, TimeoutBudgetLayer};

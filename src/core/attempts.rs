@@ -131,3 +131,13 @@ impl fmt::Display for Cause {
         }
     }
 }
+
+/// A request extension on each retry, for the layers beneath: the attempt that came before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PreviousAttempt {
+    /// Its number, from 1.
+    pub number: u32,
+    /// How it failed.
+    pub cause: Cause,
+}

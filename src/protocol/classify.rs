@@ -82,7 +82,7 @@ pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -
     let should_retry = should_retry
         .and_then(|value| value.to_str().ok()?.trim().to_ascii_lowercase().parse::<bool>().ok());
     // A server that has answered 200 had begun on the request.
-    let refused = (rate_limited || matches!(status, 421 | 425))
+    let refused = (rate_limited || matches!(status, 401 | 421 | 425))
         && !body.outcome_unknown
         && body.hidden_status.is_none();
     let reach = if refused { Reach::Refused } else { Reach::MayHaveRun };

@@ -87,3 +87,46 @@ async fn the_predicate_and_the_key_see_the_headers_also_on_a_success() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_follows_a_refusal_that_the_predicate_recognises() {
+    use tower_backstop::{StopReason::*, Verdict};
+    for (step, verdict, expected) in [
+        (status(401), Verdict::Final, (1, NotTransient, false)),
+        (status(401), Verdict::Transient, (3, AttemptsUsedUp, false)),
+        (status(400), Verdict::Refused, (3, AttemptsUsedUp, false)),
+        (status(400), Verdict::Transient, (1, NotRepeatable, true)),
+        (reset(), Verdict::Refused, (1, NotRepeatable, true)),
+    ] {
+        let outcome = stack(secs(60), exact().retry_if(move |_| verdict), Mock::new([step]))
+            .request(post())
+            .await;
+        let attempts = attempts(&outcome);
+        assert_eq!((attempts.count(), attempts.stop_reason(), attempts.may_have_run()), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_layer_sees_the_body_and_the_previous_attempt_and_can_fail_as_never_sent() {
+    use tower_backstop::{Error, PreviousAttempt, ReplayBody};
+    let mock = Mock::new([status(429), status(200)]);
+    let signer = tower::service_fn(async |request: http::Request<ReplayBody>| {
+        let previous = request
+            .extensions()
+            .get::<PreviousAttempt>()
+            .ok_or_else(|| Error::not_sent("no token"))?;
+        let signature = format!(
+            "{} {} {:?}",
+            previous.number,
+            previous.cause,
+            request.body().as_bytes().unwrap()
+        );
+        tower::ServiceExt::oneshot(mock.clone(), request.header("signature", &signature)).await
+    });
+    let outcome = stack(secs(60), exact(), signer).request(post()).await;
+    assert_eq!(
+        mock.headers("signature"),
+        ["1 request failed b\"payload\"", "2 status 429 b\"payload\""]
+    );
+    assert_eq!(attempts(&outcome).count(), 2);
+}

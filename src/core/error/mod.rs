@@ -62,6 +62,15 @@ impl Error {
         chain(error).find_map(|error| error.downcast_ref())
     }
 
+    /// The error for a layer beneath the retry layer to return when it could not send a request, for
+    /// example because it could not get a token. Any request is retried after it.
+    pub fn not_sent(source: impl Into<BoxError>) -> Self {
+        let attempts = Attempts::single(false, Duration::ZERO, StopReason::AttemptsUsedUp);
+        Self::caused_by(ErrorKind::Transport, source.into())
+            .detail("not sent")
+            .with_attempts(attempts)
+    }
+
     pub(crate) fn new(kind: ErrorKind) -> Self {
         Self(Box::new(Inner {
             kind,

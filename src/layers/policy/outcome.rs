@@ -17,6 +17,9 @@ pub enum Verdict {
     Transient,
     /// Try again after this long. It is treated as a hint is, and never shortens the server's own.
     TransientAfter(Duration),
+    /// Like `Transient`, and the server did not act on the request, so even a write may be sent again.
+    /// It applies to a response, and not where a redirect may have come first.
+    Refused,
 }
 
 /// How an attempt ended, as [`retry_if`](crate::RetryPolicy::retry_if) sees it.

@@ -176,7 +176,7 @@ macro_rules! setters {
         /// Decides what is transient. It is asked about every attempt, successes included; return
         /// [`Outcome::verdict`](crate::Outcome::verdict) to agree with the built-in rules.
         ///
-        /// It cannot make a request repeatable.
+        /// A write that may have run is not repeated unless it says [`Verdict::Refused`](crate::Verdict::Refused).
         pub fn retry_if(
             self,
             predicate: impl Fn(&$crate::layers::policy::Outcome<'_>) -> $crate::layers::policy::Verdict + Send + Sync + 'static,

@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::hold::Hold;
 use super::{Ending, judge};
-use crate::core::attempts::Cause;
+use crate::core::attempts::{Cause, PreviousAttempt};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::time::{earlier, expiry};
@@ -56,6 +56,9 @@ where
         if call.request.is_grpc || call.settings.values.forward_deadline {
             let timeout = if request.body().is_upload() { Duration::MAX } else { timeout };
             forward_deadline(call, request.headers_mut(), now, timeout);
+        }
+        if let Some(cause) = call.cause() {
+            request.extensions_mut().insert(PreviousAttempt { number: call.sent, cause });
         }
         call.begin_attempt();
         if let Some(hook) = &call.settings.hooks.before_attempt {

@@ -31,6 +31,8 @@ pub(super) struct Call {
     started: Option<Instant>,
     /// When the clock was last read.
     now: Option<Instant>,
+    /// The attempts of this layer, and the requests that they have made.
+    pub(super) sent: u32,
     pub(super) count: u32,
     pub(super) may_have_run: bool,
     schedule: Schedule,
@@ -65,6 +67,7 @@ impl Call {
             deadline,
             started: earlier.map(|earlier| earlier.started).or(started),
             now: None,
+            sent: 0,
             count: earlier.map_or(0, |earlier| earlier.attempts.count),
             may_have_run: earlier.is_some_and(|earlier| earlier.attempts.may_have_run),
             schedule: earlier.map(|earlier| earlier.schedule).unwrap_or_default(),
@@ -159,7 +162,7 @@ impl Call {
     /// Counts an attempt that is being sent.
     #[inline]
     pub(super) fn begin_attempt(&mut self) {
-        self.count = self.count.saturating_add(1);
+        (self.sent, self.count) = (self.sent.saturating_add(1), self.count.saturating_add(1));
         self.token.iter_mut().for_each(Token::spend);
         self.is_last = self.schedule.is_last(&self.settings.values.rules, self.elapsed());
         if self.is_last {

@@ -44,14 +44,7 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
                 classify::response(reply, &values.statuses, findings)?
             }
         };
-    let redirected = match response.extensions().get() {
-        // The APIs in a table are known not to answer a write with a redirect.
-        Some(Redirected::Possibly) => {
-            values.routes.iter().all(|table| table.get(&head.method, head.uri.path()).is_none())
-        }
-        redirected => redirected.is_some(),
-    };
-    if redirected && !values.assume_no_redirects {
+    if may_be_redirected(call, response) {
         failure.reach = Reach::MayHaveRun;
     }
     // The server is still working on the attempt whose reply was lost.
@@ -61,6 +54,19 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
         && !reply.headers.contains_key("x-should-retry");
     failure.hint = failure.hint.filter(|_| values.obey_hints);
     Some(failure)
+}
+
+/// Whether the request may have run, and been redirected, before it got this response.
+fn may_be_redirected<B>(call: &Call, response: &Response<B>) -> bool {
+    let (values, head) = (&call.settings.values, &call.request.head);
+    let redirected = match response.extensions().get() {
+        // The APIs in a table are known not to answer a write with a redirect.
+        Some(Redirected::Possibly) => {
+            values.routes.iter().all(|table| table.get(&head.method, head.uri.path()).is_none())
+        }
+        redirected => redirected.is_some(),
+    };
+    redirected && !values.assume_no_redirects
 }
 
 /// How long the limits that a response announces have nothing left.
@@ -104,6 +110,11 @@ pub(super) fn ask_predicate<B>(
         Some(Failure::new(cause, true, Reach::MayHaveRun))
     })?;
     failure.transient = transient;
+    if verdict == Verdict::Refused
+        && ending.as_ref().is_ok_and(|response| !may_be_redirected(call, response))
+    {
+        failure.reach = Reach::Refused;
+    }
     if let Verdict::TransientAfter(delay) = verdict {
         failure.hint = failure.hint.max(Some(delay));
     }

@@ -66,9 +66,10 @@ impl ReplayBody {
         self.as_bytes().is_none_or(|bytes| bytes.len() > CHUNK)
     }
 
-    /// The whole body, if it is one piece in memory.
+    /// The body, if the caller gave it as one piece in memory: a `String`, a `Full<Bytes>`, a
+    /// `ReplayBody` made from `Bytes`, or reqwest's or tonic's equivalent. A layer can sign these bytes.
     #[inline]
-    pub(crate) fn as_bytes(&self) -> Option<&Bytes> {
+    pub fn as_bytes(&self) -> Option<&Bytes> {
         match &self.kind {
             Kind::Whole(bytes) => Some(bytes),
             Kind::Stream(_) => None,
