@@ -18,6 +18,7 @@
 //! | say what is safe to send twice | [`Repeat`], [`Routes`] |
 //! | end on time | [`TimeoutBudgetLayer`], [`Deadline`] |
 //! | share a rate limit, or cut the tail | [`Throttle`], [`HedgeLayer`] |
+//! | fail over to another region, key, model or replica | [`Endpoints`] |
 //! | continue a cut download | [`ResumeLayer`] |
 //! | learn what happened | [`Attempts`], [`Error`] |
 //!
@@ -35,6 +36,7 @@ pub use self::core::attempts::{Attempts, Cause, PreviousAttempt, StopReason};
 pub use self::core::deadline::Deadline;
 pub use self::core::error::{Error, ErrorKind};
 pub use layers::budget::{TimeoutBudget, TimeoutBudgetLayer};
+pub use layers::endpoints::{Endpoint, Endpoints};
 pub use layers::hedge::{Hedge, HedgeLayer};
 pub use layers::policy::{Outcome, Overrides, RetryPolicy, Verdict};
 pub use layers::preset;

@@ -15,6 +15,7 @@ pub struct Attempts {
     pub(crate) elapsed: Duration,
     pub(crate) may_have_run: bool,
     pub(crate) stop: StopReason,
+    pub(crate) endpoint: Option<u8>,
     /// Whether a retry layer wrote this. One further out then leaves the outcome alone.
     pub(crate) from_retry_layer: bool,
     /// The deadline of the response body, which a resumed download keeps.
@@ -29,6 +30,7 @@ impl Attempts {
             elapsed,
             may_have_run: sent,
             stop,
+            endpoint: None,
             from_retry_layer: false,
             body_deadline: None,
         }
@@ -54,6 +56,12 @@ impl Attempts {
     /// Why no further attempt was made.
     pub fn stop_reason(&self) -> StopReason {
         self.stop
+    }
+
+    /// The position, in its list of [`Endpoints`](crate::Endpoints), of the endpoint that gave this
+    /// outcome. It is `None` if the request belongs to no list or was never sent.
+    pub fn endpoint(&self) -> Option<usize> {
+        self.endpoint.map(usize::from)
     }
 }
 
@@ -86,6 +94,8 @@ pub enum StopReason {
     /// Too many retries to this origin are failing. See
     /// [`retry_quota`](crate::RetryPolicy::retry_quota).
     Quota,
+    /// Every endpoint is down, and [`fail_fast`](crate::RetryPolicy::fail_fast) is on.
+    CircuitOpen,
 }
 
 impl StopReason {
@@ -100,6 +110,7 @@ impl StopReason {
             Self::HintTooLong => "hint_too_long",
             Self::BodyNotReplayable => "body_not_replayable",
             Self::Quota => "quota",
+            Self::CircuitOpen => "circuit_open",
         }
     }
 }

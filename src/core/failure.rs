@@ -1,6 +1,6 @@
 //! What is known about an attempt that failed.
 
-use super::attempts::Cause;
+use super::{attempts::Cause, error::ErrorKind};
 use std::time::Duration;
 
 /// How far a request got.
@@ -23,6 +23,10 @@ pub(crate) struct Failure {
     pub(crate) starting_up: bool,
     /// Whether a queue will space the retries out, so that a hint needs no jitter.
     pub(crate) queued: bool,
+    /// Whether it is final at this endpoint but need not be at another, as a rejected key is.
+    pub(crate) rejected: bool,
+    /// Whether it is part of an outage that the call waits out, and so uses up no attempt.
+    pub(crate) excused: bool,
     /// How long the server asked us to wait.
     pub(crate) hint: Option<Duration>,
 }
@@ -36,7 +40,20 @@ impl Failure {
             rate_limited: false,
             starting_up: false,
             queued: false,
+            rejected: false,
+            excused: false,
             hint: None,
         }
+    }
+
+    /// Sets `rejected` for a bad key, a spent quota or a bad certificate.
+    pub(crate) fn noting_rejection(self) -> Self {
+        let is_about_access = match self.cause {
+            Cause::Status(status) => matches!(status.as_u16(), 401..=403),
+            // PERMISSION_DENIED and UNAUTHENTICATED.
+            Cause::Grpc(code) => matches!(code, 7 | 16),
+            Cause::Error(kind) => kind == ErrorKind::Connect,
+        };
+        Self { rejected: !self.transient && (is_about_access || self.rate_limited), ..self }
     }
 }

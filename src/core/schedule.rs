@@ -13,6 +13,7 @@ const MIN_DELAY: Duration = Duration::from_millis(1);
 pub(crate) struct Rules {
     pub(crate) max_attempts: u32,
     pub(crate) startup_wait: Duration,
+    pub(crate) outage_wait: Duration,
     pub(crate) backoff: Backoff,
     pub(crate) max_hint: Duration,
     pub(crate) ignore_long_hints: bool,
@@ -22,6 +23,7 @@ impl Rules {
     pub(crate) const DEFAULT: Self = Self {
         max_attempts: 3,
         startup_wait: Duration::ZERO,
+        outage_wait: Duration::ZERO,
         backoff: Backoff::DEFAULT,
         max_hint: Duration::from_secs(60),
         ignore_long_hints: false,
@@ -40,7 +42,16 @@ impl Schedule {
     /// Whether an attempt that begins `elapsed` into the call is the last, however it ends.
     #[inline]
     pub(crate) fn is_last(&self, rules: &Rules, elapsed: Duration) -> bool {
-        self.used >= rules.max_attempts - 1 && elapsed >= rules.startup_wait
+        self.used >= rules.max_attempts - 1
+            && elapsed >= rules.startup_wait
+            && rules.outage_wait.is_zero()
+    }
+
+    /// Uses up an attempt on a failure that is not transient, if another would be left.
+    pub(crate) fn try_spend(&mut self, rules: &Rules) -> bool {
+        let has_room = self.used < rules.max_attempts - 1;
+        self.used += u32::from(has_room);
+        has_room
     }
 
     /// The next delay if there is no hint, before jitter.
@@ -60,7 +71,7 @@ impl Schedule {
         if !failure.transient {
             return Err(StopReason::NotTransient);
         }
-        let free = failure.starting_up && elapsed < rules.startup_wait;
+        let free = failure.excused || (failure.starting_up && elapsed < rules.startup_wait);
         self.used = self.used.saturating_add((!free).into());
         if self.used >= rules.max_attempts {
             return Err(StopReason::AttemptsUsedUp);

@@ -25,4 +25,4 @@ pub use self::openai::OpenAi;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::{ReqwestBuilder, ReqwestTransport, reqwest_client};
 #[cfg(feature = "tonic")]
-pub use self::tonic::{Grpc, GrpcChannel, GrpcFuture};
+pub use self::tonic::{Channels, Grpc, GrpcChannel, GrpcFuture};

@@ -2,10 +2,11 @@
 
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind, chain};
+use crate::layers::endpoints::{Aimed, Endpoints};
 use crate::protocol::body::{Replay, ReplayBody};
 use crate::protocol::grpc::{self, GrpcCall};
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use http_body::Body;
 use http_body_util::BodyExt;
 use pin_project_lite::pin_project;
@@ -13,6 +14,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tonic::{Code, Status};
+use tower::util::Oneshot;
 use tower::{BoxError, Layer, Service};
 
 /// A tonic `Channel` under a preset or a stack of layers, with gRPC's rules for what is transient.
@@ -22,6 +24,7 @@ use tower::{BoxError, Layer, Service};
 #[derive(Clone, Debug)]
 pub struct Grpc<S> {
     inner: S,
+    endpoints: Option<Endpoints>,
 }
 
 impl<S> Grpc<S> {
@@ -29,7 +32,29 @@ impl<S> Grpc<S> {
 
     /// Puts `layers` over `channel`.
     pub fn new<C>(layers: impl Layer<GrpcChannel<C>, Service = S>, channel: C) -> Self {
-        Self { inner: layers.layer(GrpcChannel { channel }) }
+        Self { inner: layers.layer(GrpcChannel { channel }), endpoints: None }
+    }
+
+    /// Puts `layers` over a channel for each of `endpoints`, which `connect` makes from its base URL.
+    ///
+    /// This is how gRPC calls fail over. A list that is set on the layers does not apply to them.
+    ///
+    /// # Panics
+    /// If a base URL has a path.
+    #[track_caller]
+    pub fn with_endpoints<C>(
+        layers: impl Layer<GrpcChannel<Channels<C>>, Service = S>,
+        endpoints: Endpoints,
+        connect: impl FnMut(Uri) -> C,
+    ) -> Self {
+        assert!(
+            endpoints.all.iter().all(|endpoint| endpoint.base.path() == "/"),
+            "a gRPC endpoint's base URL must have no path"
+        );
+        let channels = Channels(
+            endpoints.all.iter().map(|endpoint| endpoint.base.clone()).map(connect).collect(),
+        );
+        Self { endpoints: Some(endpoints), ..Self::new(layers, channels) }
     }
 }
 
@@ -51,6 +76,12 @@ where
             Deadline::after(timeout).stamp(request.extensions_mut());
         }
         request.extensions_mut().insert(GrpcCall);
+        if let Some(endpoints) = &self.endpoints {
+            let mut uri = endpoints.all[0].base.clone().into_parts();
+            uri.path_and_query = request.uri().path_and_query().cloned().or(uri.path_and_query);
+            *request.uri_mut() = Uri::from_parts(uri).expect("it has every part");
+            request.extensions_mut().insert(endpoints.clone());
+        }
         GrpcFuture { inner: self.inner.call(request.map(Replay::whole_if_unary)) }
     }
 }
@@ -114,5 +145,25 @@ impl<C: Service<Request<tonic::body::Body>>> Service<Request<ReplayBody>> for Gr
 
     fn call(&mut self, request: Request<ReplayBody>) -> C::Future {
         self.channel.call(request.map(tonic::body::Body::new))
+    }
+}
+
+/// The channels of [`Grpc::with_endpoints`], one for each endpoint.
+#[derive(Clone, Debug)]
+pub struct Channels<C>(Arc<[C]>);
+
+impl<C: Service<Request<B>> + Clone, B> Service<Request<B>> for Channels<C> {
+    type Response = C::Response;
+    type Error = C::Error;
+    type Future = Oneshot<C, Request<B>>;
+
+    /// Always ready, so that a channel that is stuck holds up only the attempts that are for it.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), C::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let index = request.extensions().get().map_or(0, |&Aimed(index)| index);
+        Oneshot::new(self.0[index].clone(), request)
     }
 }

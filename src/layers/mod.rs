@@ -22,6 +22,7 @@ macro_rules! accessors {
 pub(crate) use accessors;
 
 pub(crate) mod budget;
+pub(crate) mod endpoints;
 pub(crate) mod hedge;
 pub(crate) mod observe;
 pub(crate) mod policy;

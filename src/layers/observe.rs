@@ -3,14 +3,14 @@
 //! Of a request, only the method and the host appear. A path can hold a token as a query can.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
-use http::request::Parts;
+use http::{Method, Uri};
 use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 use tracing::{Span, field};
 
 /// The span of an attempt that follows `resends` others.
 #[inline]
-pub(crate) fn attempt(request: &Parts, resends: u32) -> Span {
+pub(crate) fn attempt(method: &Method, uri: &Uri, resends: u32) -> Span {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_attempts_total").increment(1);
     // With tracing's `log` feature, even a disabled span has its fields worked out.
@@ -19,19 +19,19 @@ pub(crate) fn attempt(request: &Parts, resends: u32) -> Span {
     }
     tracing::debug_span!(
         "attempt",
-        http.request.method = %request.method,
-        server.address = request.uri.host(),
+        http.request.method = %method,
+        server.address = uri.host(),
         // OpenTelemetry leaves this off the first request.
         http.request.resend_count = (resends > 0).then_some(resends),
     )
 }
 
-pub(crate) fn retry(request: &Parts, attempt: u32, cause: Cause, delay: Duration) {
+pub(crate) fn retry(method: &Method, uri: &Uri, attempt: u32, cause: Cause, delay: Duration) {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_retries_total", "cause" => label(cause)).increment(1);
     tracing::info!(
-        method = %request.method,
-        host = request.uri.host(),
+        method = %method,
+        host = uri.host(),
         attempt,
         %cause,
         ?delay,
@@ -45,13 +45,13 @@ pub(crate) fn paused(delay: Duration) {
     metrics::histogram!("backstop_pause_seconds").record(delay);
 }
 
-pub(crate) fn skipped(request: &Parts) {
-    let host = request.uri.host();
+pub(crate) fn skipped(uri: &Uri) {
+    let host = uri.host();
     tracing::debug!(host, "retry skipped: the retry quota is empty");
 }
 
 #[inline]
-pub(crate) fn stop(request: &Parts, attempts: &Attempts, cause: Option<Cause>) {
+pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Option<Cause>) {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_stops_total", "reason" => attempts.stop.label()).increment(1);
     let help = match attempts.stop {
@@ -65,8 +65,8 @@ pub(crate) fn stop(request: &Parts, attempts: &Attempts, cause: Option<Cause>) {
         _ => None,
     };
     tracing::warn!(
-        method = %request.method,
-        host = request.uri.host(),
+        method = %method,
+        host = uri.host(),
         attempts = attempts.count,
         cause = cause.map(field::display),
         reason = attempts.stop.label(),
@@ -75,16 +75,24 @@ pub(crate) fn stop(request: &Parts, attempts: &Attempts, cause: Option<Cause>) {
     );
 }
 
-pub(crate) fn hedge(request: &Parts) {
-    #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_hedges_total").increment(1);
-    tracing::debug!(host = request.uri.host(), "hedging");
+pub(crate) fn health(uri: &Uri, is_ejected: bool) {
+    if is_ejected {
+        tracing::warn!(host = uri.host(), "endpoint ejected");
+    } else {
+        tracing::info!(host = uri.host(), "endpoint restored");
+    }
 }
 
-pub(crate) fn resume(request: &Parts, offset: u64) {
+pub(crate) fn hedge(uri: &Uri) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_hedges_total").increment(1);
+    tracing::debug!(host = uri.host(), "hedging");
+}
+
+pub(crate) fn resume(uri: &Uri, offset: u64) {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_resumes_total").increment(1);
-    tracing::info!(host = request.uri.host(), offset, "resuming a download");
+    tracing::info!(host = uri.host(), offset, "resuming a download");
 }
 
 /// A budget ran out with no retry layer beneath it to say so.

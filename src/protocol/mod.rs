@@ -3,7 +3,6 @@
 pub(crate) mod body;
 pub(crate) mod classify;
 pub(crate) mod connection;
-#[cfg(feature = "reqwest")]
 pub(crate) mod credentials;
 pub(crate) mod events;
 pub(crate) mod grpc;

@@ -1,13 +1,21 @@
 //! Which server a request is for.
 
+use http::Uri;
 use http::header::HOST;
 use http::request::Parts;
 
 /// The request's scheme, host and port, without any credentials.
 pub(crate) fn origin(request: &Parts) -> String {
-    let uri = &request.uri;
+    let host = request.uri.host().or_else(|| request.headers.get(HOST)?.to_str().ok());
+    with_host(&request.uri, host.unwrap_or_default())
+}
+
+pub(crate) fn origin_of(uri: &Uri) -> String {
+    with_host(uri, uri.host().unwrap_or_default())
+}
+
+fn with_host(uri: &Uri, host: &str) -> String {
     let scheme = uri.scheme_str().unwrap_or("http");
-    let host = uri.host().or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default();
     let (port, usual) = (uri.port(), if scheme == "https" { "443" } else { "80" });
     let mut origin =
         [scheme, "://", host, ":", port.as_ref().map_or(usual, |port| port.as_str())].concat();

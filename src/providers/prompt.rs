@@ -74,6 +74,13 @@ impl Prompt {
     }
 }
 
+/// `body` with another `model`, if it is a JSON object that names one. Every other byte stays.
+pub(crate) fn with_model(body: &[u8], model: &str) -> Option<Vec<u8>> {
+    let old = serde_json::from_slice::<Object<'_>>(body).ok()?.remove("model")?.get();
+    let start = old.as_ptr().addr() - body.as_ptr().addr();
+    Some([&body[..start], &serde_json::to_vec(model).ok()?, &body[start + old.len()..]].concat())
+}
+
 /// A guess at the tokens in a JSON body, which announced limits then correct.
 pub(crate) fn input_tokens(body: &[u8]) -> f64 {
     const BYTES_PER_TOKEN: f64 = 4.0;

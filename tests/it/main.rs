@@ -10,6 +10,7 @@ mod backoff;
 mod buffering;
 mod composing;
 mod error_bodies;
+mod failover;
 mod hedging;
 mod hints;
 mod hooks;

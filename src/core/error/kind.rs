@@ -20,6 +20,9 @@ pub enum ErrorKind {
     ResponseBody,
     /// A cut download could not go on, because the resource has changed.
     ResourceChanged,
+    /// The request was not sent, because every endpoint is down and
+    /// [`fail_fast`](crate::RetryPolicy::fail_fast) is on.
+    CircuitOpen,
 }
 
 impl fmt::Display for ErrorKind {
@@ -28,6 +31,7 @@ impl fmt::Display for ErrorKind {
             Self::DeadlineExceeded => "deadline exceeded",
             Self::AttemptTimeout => "attempt timed out",
             Self::IdleTimeout => "response body stalled",
+            Self::CircuitOpen => "circuit breaker is open",
             Self::Connect => "could not connect",
             Self::Transport => "request failed",
             Self::RequestBody => "request body failed",

@@ -1,6 +1,7 @@
 use super::history::History;
 use crate::core::{alarm::Alarm, sync::lock};
-use crate::layers::hedge::HedgeLayer;
+use crate::layers::endpoints::{Detour, Detoured};
+use crate::layers::{hedge::HedgeLayer, observe};
 use crate::protocol::body::{ERROR_BODY_LIMIT, Replay, ReplayBody};
 use crate::protocol::grpc;
 use http::header::CONTENT_LENGTH;
@@ -37,6 +38,8 @@ pub(super) struct Plan<S> {
     replay: Replay,
     history: Arc<Mutex<History>>,
     started: Instant,
+    /// Whether the copy went to another endpoint.
+    detoured: bool,
 }
 
 impl<S> Plan<S> {
@@ -52,7 +55,7 @@ impl<S> Plan<S> {
         if copy.is_none() {
             replay.stop_recording();
         }
-        Box::new(Self { copy, layer, replay, history, started })
+        Box::new(Self { copy, layer, replay, history, started, detoured: false })
     }
 
     /// Sends the second copy once it is due, if the inner service and the allowance let it.
@@ -67,8 +70,13 @@ impl<S> Plan<S> {
             let body =
                 self.replay.snapshot().filter(|_| !self.layer.has_effects(&head, &self.replay))?;
             lock(&self.history).try_spend().then_some(())?;
-            crate::layers::observe::hedge(&head);
-            Some(service.call(Request::from_parts(head, body)))
+            let (request, detoured) = match head.extensions.get::<Arc<Detour>>().cloned() {
+                Some(detour) => detour.take(head, body),
+                None => (Request::from_parts(head, body), false),
+            };
+            self.detoured = detoured;
+            observe::hedge(request.uri());
+            Some(service.call(request))
         }))
     }
 }
@@ -89,9 +97,10 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
         let answer = loop {
-            let Some(answer) =
-                finished(this.first.as_mut(), cx).or_else(|| finished(this.second.as_mut(), cx))
-            else {
+            let first = finished(this.first.as_mut(), cx);
+            let is_detoured =
+                first.is_none() && this.plan.as_ref().is_some_and(|plan| plan.detoured);
+            let Some(mut answer) = first.or_else(|| finished(this.second.as_mut(), cx)) else {
                 let Some(plan) = this.plan else { return Poll::Pending };
                 let Some(second) = ready!(plan.poll_send(cx, this.alarm.as_mut())) else {
                     return Poll::Pending;
@@ -99,7 +108,13 @@ where
                 this.second.set(Some(second));
                 continue;
             };
-            if answer.as_ref().is_ok_and(is_good) {
+            if let (true, Ok(response)) = (is_detoured, &mut answer) {
+                response.extensions_mut().insert(Detoured);
+            }
+            // Another endpoint may turn down what the first would have served.
+            if answer.as_ref().is_ok_and(|response| {
+                is_good(response) && (!is_detoured || response.status().is_success())
+            }) {
                 if let Some(plan) = this.plan {
                     lock(&plan.history).record(plan.started.elapsed());
                 }
@@ -107,13 +122,14 @@ where
             }
             // Of two bad answers, a response says more than an error.
             let answer = match this.failure.take() {
-                Some(earlier) if answer.is_err() => *earlier,
+                Some(earlier) if answer.is_err() || is_detoured => *earlier,
                 _ => answer,
             };
             if this.first.is_none() && this.second.is_none() {
                 break answer;
             }
-            *this.failure = answer.as_ref().map_or(true, is_short).then(|| Box::new(answer));
+            *this.failure =
+                (!is_detoured && answer.as_ref().map_or(true, is_short)).then(|| Box::new(answer));
         };
         if let (Some(mut plan), Ok(_)) = (this.plan.take(), &answer) {
             plan.replay.release();

@@ -29,6 +29,24 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.startup_wait = wait)
         }
 
+        /// While every endpoint is down, calls wait for up to this long from the start of the outage.
+        /// They use up no attempts, and only single probes are sent. Default: zero.
+        pub fn outage_wait(self, wait: std::time::Duration) -> Self {
+            self.edit(move |s| s.values.rules.outage_wait = wait)
+        }
+
+        /// Turns on a circuit breaker: while every endpoint is down, calls other than probes fail at
+        /// once with [`ErrorKind::CircuitOpen`](crate::ErrorKind::CircuitOpen). Default: false.
+        pub fn fail_fast(self, enabled: bool) -> Self {
+            self.edit(move |s| s.values.fail_fast = enabled)
+        }
+
+        /// Adds a list of [`Endpoints`](crate::Endpoints). A request under the base URL of any of
+        /// them may be sent to any of them.
+        pub fn endpoints(self, list: $crate::layers::endpoints::Endpoints) -> Self {
+            self.edit(move |s| s.shared.lists.push(list.clone()))
+        }
+
         /// The delay before the first retry. No delay is shorter than 1 ms. Default: 500 ms.
         pub fn initial_backoff(self, delay: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.backoff.initial = delay)

@@ -2,18 +2,20 @@
 
 use super::{Outcome, Verdict};
 use crate::core::{attempts::Cause, schedule::Rules};
-use crate::limits::quota::Quota;
+use crate::layers::endpoints::Endpoints;
 use crate::limits::throttle::{Priority, Throttle};
+use crate::limits::{health::Health, quota::Quota, table::Table};
+use crate::protocol::origin::origin;
 use crate::protocol::{body::Replay, classify::Statuses, connection::Versions, routes::Routes};
 use http::request::Parts;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub(crate) type KeyFn = Arc<dyn Fn(&Parts) -> String + Send + Sync>;
 type Predicate = Arc<dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync>;
 type OnRetry = Arc<dyn Fn(u32, Cause, Duration) + Send + Sync>;
-type BeforeAttempt = Arc<dyn Fn(u32, &mut Parts) + Send + Sync>;
+pub(crate) type BeforeAttempt = Arc<dyn Fn(u32, &mut Parts) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
@@ -42,6 +44,7 @@ pub(crate) struct Values {
     pub(crate) assume_no_redirects: bool,
     pub(crate) routes: Vec<Routes>,
     pub(crate) use_quota: bool,
+    pub(crate) fail_fast: bool,
     pub(crate) priority: Priority,
 }
 
@@ -59,6 +62,9 @@ pub(crate) struct Shared {
     pub(crate) quota: Arc<Quota>,
     pub(crate) throttle: Option<Throttle>,
     pub(crate) versions: Arc<Versions>,
+    pub(crate) lists: Vec<Endpoints>,
+    /// Of the servers that are in no list.
+    pub(crate) health: Arc<Mutex<Table<Arc<Health>>>>,
 }
 
 impl Default for Values {
@@ -81,8 +87,16 @@ impl Default for Values {
             assume_no_redirects: false,
             routes: Vec::new(),
             use_quota: true,
+            fail_fast: false,
             priority: Priority::Normal,
         }
+    }
+}
+
+impl Settings {
+    /// What a request's quota and health are kept by, unless it is in a list.
+    pub(crate) fn key(&self, head: &Parts) -> String {
+        self.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
     }
 }
 

@@ -66,10 +66,11 @@ pub fn vector_store(store: VectorStore) -> Preset {
 }
 
 /// For overnight work by many workers: 20 attempts with the timeouts of [`llm`], no budget, and a
-/// [`Throttle`] that clones of this preset share.
+/// [`Throttle`] that clones of this preset share. It waits out an outage of up to 6 hours.
 pub fn batch() -> Preset {
     Preset::new(Duration::MAX, RetryPolicy::default())
         .max_attempts(20)
+        .outage_wait(secs(6 * 3600))
         .model_timeouts()
         .default_max_backoff(secs(60))
         .max_hint(secs(900))

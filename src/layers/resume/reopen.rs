@@ -80,7 +80,7 @@ where
             progress.schedule.next(&RULES, &failure, Duration::ZERO, time_left, fastrand::f64());
         let Ok(delay) = next else { return Err(cut) };
         sleep(delay).await;
-        observe::resume(&head, progress.download.offset);
+        observe::resume(&head.uri, progress.download.offset);
         poll_fn(|cx| service.poll_ready(cx)).await.map_err(|_| cut.clone())?;
         let request = Request::from_parts(head.clone(), ReplayBody::default());
         failure = match redirect::one_call(async { service.call(request).await }).await {

@@ -50,9 +50,18 @@ where
     #[inline]
     pub(super) fn send(call: &mut Call, send: impl FnOnce(Request<ReplayBody>) -> F) -> Self {
         let mut now = call.now();
-        let span = observe::attempt(&call.request.head, call.count);
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
         let mut request = call.request.copy(call.deadline);
+        if let Some(route) = &mut call.route {
+            request = route.aim(
+                request,
+                &call.request,
+                &call.settings,
+                call.count.saturating_add(1),
+                now,
+            );
+        }
+        let span = observe::attempt(request.method(), call.upstream(), call.count);
         if call.request.is_grpc || call.settings.values.forward_deadline {
             let timeout = if request.body().is_upload() { Duration::MAX } else { timeout };
             forward_deadline(call, request.headers_mut(), now, timeout);

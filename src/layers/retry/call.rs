@@ -2,20 +2,23 @@
 
 use super::Ending;
 use super::request::Original;
+use super::route::{Route, is_unavailable};
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
 use crate::core::{alarm, deadline::Deadline, schedule::Schedule};
+use crate::layers::endpoints::{Detoured, Endpoints};
 use crate::layers::observe;
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
+use crate::limits::health::Turn;
 use crate::limits::quota::Token;
 use crate::limits::throttle::{Blame, Demand, Permit};
 use crate::protocol::body::{Replay, Unbuffered};
+use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::repeat::{self, Repeat};
-use crate::protocol::{classify::is_upgrade, origin::origin};
 use crate::providers;
 use bytes::Bytes;
-use http::{Extensions, Request, StatusCode};
+use http::{Extensions, Request, StatusCode, Uri};
 use http_body::Body;
 use std::sync::Arc;
 use std::task::Poll;
@@ -40,9 +43,10 @@ pub(super) struct Call {
     is_last: bool,
     /// Of the latest attempt that has ended.
     pub(super) failure: Option<Failure>,
-    token: Option<Token>,
+    pub(super) route: Option<Box<Route>>,
+    pub(super) token: Option<Token>,
     /// What the throttle knows of this call, and its leave for the current attempt.
-    demand: Option<Box<Demand>>,
+    pub(super) demand: Option<Box<Demand>>,
     pub(super) permit: Option<Permit>,
 }
 
@@ -61,8 +65,10 @@ impl Call {
             None => Deadline::inherited(&head.extensions),
         };
         let earlier = head.extensions.remove::<Earlier>();
+        let request = Original::new(head, Replay::new(body, settings.values.replay_limit));
         Self {
-            request: Original::new(head, Replay::new(body, settings.values.replay_limit)),
+            route: Route::new(&settings, &request),
+            request,
             settings,
             deadline,
             started: earlier.map(|earlier| earlier.started).or(started),
@@ -92,7 +98,7 @@ impl Call {
     }
 
     #[inline]
-    fn elapsed(&self) -> Duration {
+    pub(super) fn elapsed(&self) -> Duration {
         self.started.map_or(Duration::ZERO, |started| self.now() - started)
     }
 
@@ -134,29 +140,14 @@ impl Call {
         )
     }
 
-    fn key(&self) -> String {
-        let head = &self.request.head;
-        self.settings.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
+    pub(super) fn list(&self) -> Option<&Endpoints> {
+        self.route.as_ref()?.list.as_ref().map(|(list, _)| list)
     }
 
-    /// Joins the throttle's queue, if there is a throttle.
+    /// A URL of the server that the latest attempt went to.
     #[inline]
-    pub(super) fn join_queue(&mut self) {
-        let Some(throttle) = &self.settings.shared.throttle else { return };
-        let label = || {
-            let mut label = origin(&self.request.head);
-            label.extend(self.request.model().iter().flat_map(|&model| [" ", model]));
-            label
-        };
-        let key =
-            self.settings.hooks.key.as_ref().map_or_else(label, |key| key(&self.request.head));
-        let demand = self
-            .demand
-            .as_deref()
-            .copied()
-            .unwrap_or_else(|| self.request.demand(self.settings.values.priority));
-        let permit = throttle.enter(&key, label, demand, self.head_deadline());
-        (self.demand, self.permit) = (Some(Box::new(permit.demand())), Some(permit));
+    pub(super) fn upstream(&self) -> &Uri {
+        self.route.as_ref().and_then(|route| route.base()).unwrap_or(&self.request.head.uri)
     }
 
     /// Counts an attempt that is being sent.
@@ -170,21 +161,30 @@ impl Call {
         }
     }
 
-    /// Tells the quota and the throttle how an attempt ended. The throttle may amend the failure.
+    /// Tells the health, the quota and the throttle how an attempt ended. The throttle may amend the failure.
     #[inline]
     pub(super) fn report<B>(
         &mut self,
         ending: &Ending<B>,
         failure: Option<Failure>,
     ) -> Option<Failure> {
+        let is_probe = self
+            .route
+            .as_ref()
+            .is_some_and(|route| route.lease.as_ref().is_some_and(|lease| lease.is_probe));
+        let failure =
+            if self.route.is_some() { self.report_health(ending, failure) } else { failure };
         let (Settings { values, shared, .. }, token) = (&*self.settings, self.token.take());
         let transient = failure.is_some_and(|failure| failure.transient);
         let answered =
             !transient && failure.is_none_or(|failure| !matches!(failure.cause, Cause::Error(_)));
         if values.use_quota && (transient || answered) {
-            shared.quota.record(|| self.key(), answered, token.is_some(), self.now());
+            let endpoint = || self.route.as_ref().and_then(|route| route.latest).unwrap_or(0);
+            shared.quota.record(|| self.key(endpoint()), answered, token.is_some(), self.now());
         }
-        let (Some(permit), Some(demand)) = (&self.permit, &mut self.demand) else { return failure };
+        // A failed probe shows an outage, and nothing about a rate limit.
+        let permit = self.permit.as_ref().filter(|_| !(is_probe && transient));
+        let (Some(permit), Some(demand)) = (permit, &mut self.demand) else { return failure };
         let readings =
             ending.as_ref().map_or(Vec::new(), |response| providers::readings(response.headers()));
         let Some(mut failure) = failure.filter(|failure| failure.transient && failure.rate_limited)
@@ -207,6 +207,32 @@ impl Call {
             None => {}
         }
         Some(failure)
+    }
+
+    /// Tells the endpoint's health how an attempt ended, and excuses a failure that is waited out.
+    fn report_health<B>(
+        &mut self,
+        ending: &Ending<B>,
+        failure: Option<Failure>,
+    ) -> Option<Failure> {
+        let now = self.now();
+        let Some(route) = &mut self.route else { return failure };
+        let hedge_won =
+            ending.as_ref().is_ok_and(|response| response.extensions().get::<Detoured>().is_some());
+        route.settle_hedge(hedge_won, now);
+        // The permit is for the endpoint that did not answer.
+        self.permit.take_if(|_| hedge_won);
+        let change = route.report(failure, self.settings.shared.throttle.is_some(), now);
+        let lease = route.lease.take();
+        let outage = failure.and_then(|_| route.health.outage());
+        change.inspect(|&is_ejected| observe::health(self.upstream(), is_ejected));
+        // A probe that its own request may have failed does count, so that a bad request still ends.
+        let is_probe = lease.is_some_and(|lease| lease.is_probe);
+        let is_waited_out = outage.and_then(|outage| self.waits_out(outage)).is_some();
+        failure.map(|failure| Failure {
+            excused: is_waited_out && (!is_probe || is_unavailable(failure)),
+            ..failure
+        })
     }
 
     /// Takes note of how an attempt ended. Gives the time of the next, or the reason to stop.
@@ -245,42 +271,71 @@ impl Call {
         if failure.transient && !self.is_last && !self.request.body.can_replay() {
             return Err(StopReason::BodyNotReplayable);
         }
-        let delay = self.next_delay(&failure)?;
+        let delay = self.fail_over(&failure, reach)?;
+        observe::paused(delay);
         self.permit = None;
-        observe::retry(&self.request.head, self.count, failure.cause, delay);
+        observe::retry(
+            &self.request.head.method,
+            self.upstream(),
+            self.count,
+            failure.cause,
+            delay,
+        );
         self.settings.hooks.on_retry.iter().for_each(|hook| hook(self.count, failure.cause, delay));
         Ok(self.now() + delay)
     }
 
-    /// At the end of a delay: the end of another if the quota skips this retry, or none.
-    pub(super) fn ask_quota(&mut self) -> Result<Option<Instant>, StopReason> {
-        self.read_clock();
-        let Settings { values, shared, .. } = &*self.settings;
-        let failure = self.failure.expect("only a failure is retried");
-        if !self.request.body.can_replay() {
-            return Err(StopReason::BodyNotReplayable);
+    /// The delay before the next attempt at any endpoint. What `failure` asks for binds only its own.
+    fn fail_over(&mut self, failure: &Failure, reach: Reach) -> Result<Duration, StopReason> {
+        let (now, rules) = (self.now(), self.settings.values.rules);
+        let backoff = now
+            + self.schedule.backoff(&rules).mul_f64(1.0 - rules.backoff.jitter * fastrand::f64());
+        let own = self.next_delay(failure);
+        let Some(latest) = self.route.as_ref().and_then(|route| route.latest) else { return own };
+        let moves_on = self.list().is_some()
+            && match own {
+                Err(StopReason::AttemptsUsedUp) => false,
+                Err(StopReason::NotTransient) => {
+                    failure.rejected
+                        && self.may_repeat(reach)
+                        && self.request.body.can_replay()
+                        && self.schedule.try_spend(&rules)
+                }
+                _ => true,
+            };
+        // Only the server that has seen an idempotency key can honour it.
+        let declared = || self.request.declared(&self.settings.values.routes);
+        let is_pinned = self.may_have_run
+            && repeat::has_idempotency_key(&self.request.head)
+            && declared() != Some(Repeat::Read);
+        let deadline = self.head_deadline();
+        let route = self.route.as_mut().expect("checked above");
+        if is_pinned {
+            route.turns.fill(Turn::Closed);
         }
-        // A throttle already paces the retries of rate limited calls.
-        if !values.use_quota || (shared.throttle.is_some() && failure.rate_limited) {
-            return Ok(None);
+        route.turns[latest] = own.map_or(Turn::Closed, |delay| Turn::From(now + delay));
+        if route.list.is_some() && !is_pinned && !route.turns.contains(&Turn::Untried) {
+            route.health.doubt_cooldowns();
         }
-        self.token = shared.quota.take(&self.key(), self.now());
-        if self.token.is_some() {
-            return Ok(None);
+        let next = moves_on.then(|| route.health.next_turn(&route.turns, now, backoff, deadline));
+        let delay = next.flatten().map_or(own, |at| Ok(at - now))?;
+        if self.settings.values.fail_fast && route.health.outage().is_some() {
+            return Err(StopReason::CircuitOpen);
         }
-        observe::skipped(&self.request.head);
-        self.next_delay(&Failure { hint: None, ..failure })
-            .map(|delay| Some(self.now() + delay))
-            .map_err(|_| StopReason::Quota)
+        Ok(delay)
     }
 
-    fn next_delay(&mut self, failure: &Failure) -> Result<Duration, StopReason> {
+    pub(super) fn next_delay(&mut self, failure: &Failure) -> Result<Duration, StopReason> {
         let elapsed = self.elapsed();
         let time_left =
             self.head_deadline().map_or(Duration::MAX, |deadline| deadline - self.now());
-        self.schedule
-            .next(&self.settings.values.rules, failure, elapsed, time_left, fastrand::f64())
-            .inspect(|&delay| observe::paused(delay))
+        self.schedule.next(
+            &self.settings.values.rules,
+            failure,
+            elapsed,
+            time_left,
+            fastrand::f64(),
+        )
     }
 
     /// Gives the call's last outcome its account, and its body its limits.
@@ -292,15 +347,25 @@ impl Call {
             elapsed,
             may_have_run,
             stop,
+            endpoint: self
+                .list()
+                .and(self.route.as_ref())
+                .and_then(|route| u8::try_from(route.latest?).ok()),
             from_retry_layer: true,
             body_deadline: None,
         };
-        observe::stop(&self.request.head, &attempts, self.cause());
+        observe::stop(&self.request.head.method, self.upstream(), &attempts, self.cause());
         let response = match ending {
             Ok(response) => response,
             Err(error) => return *error = error.clone().with_attempts(attempts),
         };
         let (method, status) = (&self.request.head.method, response.status());
+        if let (true, Some(route)) = (status.is_redirection(), &self.route)
+            && let (Some((list, own)), Some(latest)) = (&route.list, route.latest)
+            && latest != *own
+        {
+            list.relocate(*own, latest, response.headers_mut());
+        }
         redirect::leave(Hop::after(method, response, || self.carried(attempts, status)));
         if !is_upgrade(method, status) {
             let is_stream = || self.request.gets_stream(response.headers());

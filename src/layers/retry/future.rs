@@ -1,5 +1,6 @@
 //! The retry loop: admission, readiness, attempt, backoff, and round again.
 
+use super::admission::Pause;
 use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
@@ -15,7 +16,6 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 /// The most that is kept of a failed response between attempts.
@@ -41,7 +41,7 @@ pin_project! {
         Admit,
         Ready,
         Attempt { #[pin] attempt: Attempt<F> },
-        Backoff { until: Instant },
+        Pause { pause: Pause },
     }
 }
 
@@ -68,13 +68,11 @@ where
     ) -> Poll<StopReason> {
         loop {
             let next = match state.as_mut().project() {
-                StateProj::Start => Ok(self.admit()),
-                StateProj::Admit => {
-                    let permit = self.call.permit.as_mut().expect("it has joined the queue");
-                    ready!(permit.poll_admit(cx))
-                        .then_some(State::Ready)
-                        .ok_or(StopReason::Deadline)
-                }
+                StateProj::Start => self.seek_admission(),
+                StateProj::Admit => match ready!(self.call.poll_admit(cx)) {
+                    Ok(false) => self.seek_admission(),
+                    admitted => admitted.map(|_| State::Ready),
+                },
                 StateProj::Ready if self.call.is_out_of_time() => Err(StopReason::Deadline),
                 StateProj::Ready => {
                     match ready!(watched(&self.call.permit, cx, |cx| self.service.poll_ready(cx))) {
@@ -94,12 +92,15 @@ where
                     let failure = ready!(attempt.poll(cx, &self.call, &mut self.outcome));
                     self.review(failure)
                 }
-                StateProj::Backoff { until } => {
-                    ready!(alarm::poll_until(*until));
-                    self.call.ask_quota().map(|skipped| match skipped {
-                        Some(until) => State::Backoff { until },
-                        None => self.admit(),
-                    })
+                StateProj::Pause { pause } => {
+                    if pause
+                        .changed
+                        .as_mut()
+                        .is_none_or(|changed| changed.as_mut().poll(cx).is_pending())
+                    {
+                        ready!(alarm::poll_until(pause.until));
+                    }
+                    self.seek_admission()
                 }
             };
             match next {
@@ -110,14 +111,13 @@ where
     }
 
     #[inline]
-    fn admit(&mut self) -> State<F> {
-        self.call.join_queue();
-        if self.call.permit.is_none() {
-            return State::Ready;
+    fn seek_admission(&mut self) -> Result<State<F>, StopReason> {
+        let pause = self.call.seek_admission()?;
+        if pause.is_some() || self.call.is_queued() {
+            // An instance that has been readied may hold a permit, which must not wait with us.
+            self.service = self.service.clone();
         }
-        // An instance that has been readied may hold a permit, which must not wait in the queue.
-        self.service = self.service.clone();
-        State::Admit
+        Ok(pause.map_or(State::Admit, |pause| State::Pause { pause }))
     }
 
     /// Backs off after an attempt, or gives the reason to stop.
@@ -126,7 +126,7 @@ where
         let (call, outcome) =
             (&mut self.call, self.outcome.as_ref().expect("an attempt has ended"));
         call.read_clock();
-        let failure = judge::ask_predicate(call, outcome, failure);
+        let failure = judge::ask_predicate(call, outcome, failure.map(Failure::noting_rejection));
         let failure = call.report(outcome, failure);
         let until = call.decide(outcome, failure)?;
         match outcome {
@@ -134,7 +134,12 @@ where
             Ok(_) => call.request.body.pause(),
             Err(_) => call.request.body.revoke(),
         }
-        Ok(State::Backoff { until })
+        // An attempt at another endpoint needs no delay.
+        Ok(if until > call.now() {
+            State::Pause { pause: Pause { until, changed: None } }
+        } else {
+            State::Start
+        })
     }
 
     /// Stops, because the deadline has passed.
@@ -174,8 +179,12 @@ where
             }
         }
         let stop = ready!(poll).unwrap_or_else(|| retrying.expire(this.state.as_mut()));
-        let late = || Err(Error::new(ErrorKind::DeadlineExceeded));
-        retrying.call.finish(retrying.outcome.get_or_insert_with(late), stop);
+        let kind = if stop == StopReason::CircuitOpen {
+            ErrorKind::CircuitOpen
+        } else {
+            ErrorKind::DeadlineExceeded
+        };
+        retrying.call.finish(retrying.outcome.get_or_insert_with(|| Err(Error::new(kind))), stop);
         let outcome = retrying.outcome.take().expect("set above");
         this.state.set(State::Start);
         *this.retrying = None;

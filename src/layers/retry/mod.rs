@@ -1,8 +1,10 @@
 //! Another attempt after a transient failure.
 //!
 //! Start at `future`, which is the loop. It keeps a `call`, made from the caller's `request`, and
-//! runs one `attempt` at a time, which may `hold` its response for `judge` to look at.
+//! runs one `attempt` at a time, which may `hold` its response for `judge` to look at. The
+//! call's `route` says which endpoint each attempt goes to, and `admission` when.
 
+mod admission;
 mod attempt;
 mod call;
 mod future;
@@ -10,6 +12,7 @@ mod hold;
 mod judge;
 mod layer;
 mod request;
+mod route;
 mod service;
 
 pub use future::ResponseFuture;

@@ -1,5 +1,6 @@
 //! What a request asks of a throttle.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Which calls a [`Throttle`](crate::Throttle) admits first. Set it with
 /// [`priority`](crate::RetryPolicy::priority), on a policy or in a request's overrides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,8 +78,8 @@ impl Unit {
 pub(crate) struct Demand {
     pub(super) cost: Cost,
     pub(super) priority: Priority,
-    /// Its place in the queue, which its retries keep.
-    pub(super) place: Option<u64>,
+    /// Its place in any queue, which its retries keep.
+    pub(super) place: u64,
     pub(super) refusals: u32,
 }
 
@@ -87,8 +88,10 @@ impl Demand {
         Self {
             cost: Cost { requests: 1.0, input_tokens, output_tokens },
             priority,
-            place: None,
+            place: NEXT_PLACE.fetch_add(1, Relaxed),
             refusals: 0,
         }
     }
 }
+
+static NEXT_PLACE: AtomicU64 = AtomicU64::new(0);

@@ -6,7 +6,7 @@
 use super::allowance::{Allowance, Answer, Blame, Config, HEADROOM, Mark};
 use super::announced::Reading;
 use super::demand::{Demand, Priority};
-use super::permit::{Permit, Status, Ticket};
+use super::permit::{Permit, Race, Status, Ticket};
 use super::snapshot;
 use crate::core::time::{FOREVER, seconds};
 use crate::core::{alarm, sync::lock};
@@ -92,7 +92,9 @@ impl State {
                 plan.next = at;
                 break;
             }
-            plan.grants.push((ticket.clone(), allowance.send(cost, priority, at)));
+            if ticket.claim() {
+                plan.grants.push((ticket.clone(), allowance.send(cost, priority, at)));
+            }
         }
         plan
     }
@@ -122,7 +124,7 @@ impl State {
     }
 
     fn remove_waiting(&mut self, ticket: &Arc<Ticket>) -> bool {
-        let key = (ticket.demand.priority, ticket.demand.place.unwrap_or_default());
+        let key = (ticket.demand.priority, ticket.demand.place);
         self.queue.get(&key).is_some_and(|waiting| Arc::ptr_eq(waiting, ticket))
             && self.queue.remove(&key).is_some()
     }
@@ -132,7 +134,7 @@ impl State {
         ticket.deadline.is_some_and(|deadline| {
             let (pace, now) = (&self.allowance.pace, self.now());
             let end = now + (deadline - Instant::now()).as_secs_f64();
-            let ahead = ahead() as f64;
+            let ahead = ahead() as f64 / ticket.race.as_ref().map_or(1.0, |race| race.lanes as f64);
             let queueing = pace.limit(end, ahead).rate.map_or(0.0, |rate| ahead / rate);
             now.max(pace.hold_until[ticket.demand.priority as usize]) + queueing >= end
         })
@@ -143,7 +145,10 @@ impl State {
         let waiting = self.queue.values().enumerate();
         let late = Vec::from_iter(
             waiting
-                .filter(|(ahead, ticket)| self.is_too_late(ticket, || *ahead))
+                .filter(|(ahead, ticket)| {
+                    !ticket.race.as_deref().is_some_and(Race::is_won)
+                        && self.is_too_late(ticket, || *ahead)
+                })
                 .map(|(_, ticket)| ticket.clone()),
         );
         for ticket in late {
@@ -190,11 +195,15 @@ impl Lane {
         false
     }
 
-    pub(super) fn enter(self: &Arc<Self>, mut demand: Demand, deadline: Option<Instant>) -> Permit {
+    pub(super) fn enter(
+        self: &Arc<Self>,
+        demand: Demand,
+        deadline: Option<Instant>,
+        race: Option<Arc<Race>>,
+    ) -> Permit {
         let mut state = lock(&self.state);
-        state.last_number += 1;
-        let key = (demand.priority, *demand.place.get_or_insert(state.last_number));
-        let ticket = Ticket::new(demand, deadline);
+        let key = (demand.priority, demand.place);
+        let ticket = Ticket::new(demand, deadline, race);
         let is_last = state.queue.last_key_value().is_none_or(|(last, _)| *last < key);
         let ahead = || if is_last { state.queue.len() } else { state.queue.range(..key).count() };
         if state.is_too_late(&ticket, ahead) {

@@ -20,7 +20,7 @@ pub(crate) use allowance::Blame;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};
-pub(crate) use permit::{Permit, watched};
+pub(crate) use permit::{Permit, Race, watched};
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
 
 use crate::core::{sync::lock, time::FOREVER};
@@ -170,6 +170,7 @@ impl Throttle {
         label: impl FnOnce() -> String,
         demand: Demand,
         deadline: Option<Instant>,
+        race: Option<Arc<Race>>,
     ) -> Permit {
         let new = || {
             let lane = Lane::new(key, label(), self.config.clone());
@@ -182,7 +183,7 @@ impl Throttle {
             let id = lanes.id(key);
             lanes.entry(id, new).clone()
         };
-        lane.enter(demand, deadline)
+        lane.enter(demand, deadline, race)
     }
 }
 

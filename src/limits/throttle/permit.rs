@@ -6,7 +6,7 @@ use super::demand::Demand;
 use super::lane::{Lane, MOMENT};
 use crate::core::{alarm, sync::lock};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 pub(super) struct Ticket {
     pub(super) demand: Demand,
     pub(super) deadline: Option<Instant>,
+    pub(super) race: Option<Arc<Race>>,
     pub(super) status: Mutex<(Status, Waker)>,
     /// Zero while its future is waiting for something. Otherwise one more than the sweeps for which
     /// the future could have been polled and was not.
@@ -37,11 +38,39 @@ pub(super) enum Status {
 /// Sweeps after which a neglected call no longer counts as in flight.
 const MAX_NEGLECT: u8 = 2;
 
+/// Links the tickets of an attempt that waits in several lanes, so that only one lane spends on it.
+pub(crate) struct Race {
+    pub(super) lanes: usize,
+    /// The address of the ticket that won.
+    winner: OnceLock<usize>,
+}
+
+impl Race {
+    pub(crate) fn new(lanes: usize) -> Arc<Self> {
+        Arc::new(Self { lanes, winner: OnceLock::new() })
+    }
+
+    pub(crate) fn is_won(&self) -> bool {
+        self.winner.get().is_some()
+    }
+}
+
 impl Ticket {
-    pub(super) fn new(demand: Demand, deadline: Option<Instant>) -> Arc<Self> {
+    /// Whether this ticket may be granted. If so, its rivals in other lanes never are.
+    pub(super) fn claim(&self) -> bool {
+        let own = std::ptr::from_ref(self).addr();
+        self.race.as_ref().is_none_or(|race| *race.winner.get_or_init(|| own) == own)
+    }
+
+    pub(super) fn new(
+        demand: Demand,
+        deadline: Option<Instant>,
+        race: Option<Arc<Race>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             demand,
             deadline,
+            race,
             status: Mutex::new((Status::Waiting, Waker::noop().clone())),
             neglect: AtomicU8::new(0),
         })
@@ -108,15 +137,10 @@ impl Permit {
                         return Poll::Ready(true);
                     }
                     // Its turn has gone by while nobody polled it.
-                    *self = self.lane.enter(self.ticket.demand, self.ticket.deadline);
+                    *self = self.lane.enter(self.ticket.demand, self.ticket.deadline, None);
                 }
             }
         }
-    }
-
-    /// The demand for the call's next attempt, which keeps this one's place.
-    pub(crate) fn demand(&self) -> Demand {
-        self.ticket.demand
     }
 
     pub(crate) fn accepted(&self, readings: Vec<Reading>) {

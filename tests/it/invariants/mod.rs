@@ -104,6 +104,7 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
             let policy = $policy
                 .max_attempts(setup.max_attempts)
                 .startup_wait(Duration::ZERO)
+                .outage_wait(Duration::ZERO)
                 .routes(Routes::inference())
                 .wait_for_content(setup.waits_for_content)
                 .throttle(throttle);

@@ -1,0 +1,99 @@
+use super::endpoint::{Endpoint, checked};
+use crate::limits::health::Health;
+use crate::protocol::origin::origin_of;
+use http::Uri;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+const MAX_ENDPOINTS: usize = 256;
+
+#[doc = include_str!("../../../docs/failover.md")]
+#[derive(Clone)]
+#[must_use]
+pub struct Endpoints {
+    pub(crate) all: Arc<[Endpoint]>,
+    pub(crate) health: Arc<Health>,
+    pub(super) shares_credentials: bool,
+}
+
+impl Endpoints {
+    /// A list whose requests go to the first endpoint that is healthy and, under a throttle, has
+    /// allowance.
+    ///
+    /// # Panics
+    /// If there are no endpoints, or more than 256.
+    #[track_caller]
+    pub fn ordered(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
+        checked(Self::try_new(endpoints.into_iter().collect(), false))
+    }
+
+    /// A list whose requests are spread over the healthy endpoints by their latency and load.
+    ///
+    /// # Panics
+    /// If there are no endpoints, or more than 256.
+    #[track_caller]
+    pub fn balanced(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
+        checked(Self::try_new(endpoints.into_iter().collect(), true))
+    }
+
+    /// Sends a request's own credentials to every endpoint of this list, as replicas of one service
+    /// need. By default they go only to the origin that the request was addressed to.
+    pub fn share_credentials(self) -> Self {
+        Self { shares_credentials: true, ..self }
+    }
+
+    pub(crate) fn try_new(all: Arc<[Endpoint]>, balanced: bool) -> Result<Self, String> {
+        if !(1..=MAX_ENDPOINTS).contains(&all.len()) {
+            return Err(format!(
+                "a list must have from 1 to {MAX_ENDPOINTS} endpoints, not {}",
+                all.len()
+            ));
+        }
+        Ok(Self { health: Health::new(all.len(), balanced), all, shares_credentials: false })
+    }
+
+    /// The list that `uri` belongs to, and the endpoint with the longest base that it is under. Of
+    /// equal bases, the last list's first wins.
+    pub(crate) fn find<'a>(lists: &'a [Self], uri: &Uri) -> Option<(&'a Self, usize)> {
+        let origin = (!lists.is_empty()).then(|| origin_of(uri))?;
+        let all =
+            lists.iter().flat_map(|list| (0..list.all.len()).rev().map(move |index| (list, index)));
+        all.filter(|&(list, index)| {
+            list.all[index].origin == origin && list.all[index].rest(uri.path()).is_some()
+        })
+        .max_by_key(|&(list, index)| list.all[index].path().len())
+    }
+
+    /// What the quota and the throttle keep an endpoint by. It is the same in every process, and is
+    /// just the origin unless that would not tell it from another account or another endpoint.
+    pub(crate) fn key(&self, index: usize) -> String {
+        let endpoint = &self.all[index];
+        if endpoint.headers.is_empty() && !self.shares_origin(index) {
+            return endpoint.origin.clone();
+        }
+        let mut hasher = DefaultHasher::new();
+        endpoint.path().hash(&mut hasher);
+        endpoint
+            .headers
+            .iter()
+            .for_each(|(name, value)| (name.as_str(), value.as_bytes()).hash(&mut hasher));
+        format!("{}#{:016x}", endpoint.origin, hasher.finish())
+    }
+
+    /// What events and metrics call an endpoint.
+    pub(crate) fn label(&self, index: usize) -> String {
+        let origin = &self.all[index].origin;
+        if self.shares_origin(index) { format!("{origin}#{index}") } else { origin.clone() }
+    }
+
+    fn shares_origin(&self, index: usize) -> bool {
+        self.all.iter().filter(|other| other.origin == self.all[index].origin).count() > 1
+    }
+}
+
+impl fmt::Debug for Endpoints {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Endpoints").field(&self.all).finish()
+    }
+}

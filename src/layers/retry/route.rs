@@ -1,0 +1,194 @@
+//! What a call remembers about its endpoints, and tells their health.
+//!
+//! A request that is in no list has a route only if its policy uses health. Its one endpoint is then
+//! its origin.
+
+use super::request::Original;
+use crate::core::failure::{Failure, Reach};
+use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
+use crate::layers::endpoints::{Detour, Endpoints};
+use crate::layers::policy::Settings;
+use crate::limits::health::{CallId, Fault, Health, Lease, Report, Turn};
+use crate::limits::throttle::Permit;
+use crate::protocol::body::ReplayBody;
+use http::{Request, Uri};
+use std::sync::Arc;
+use tokio::time::Instant;
+
+pub(super) struct Route {
+    pub(super) health: Arc<Health>,
+    /// The list, and the endpoint that the request is addressed to.
+    pub(super) list: Option<(Endpoints, usize)>,
+    id: CallId,
+    pub(super) turns: Vec<Turn>,
+    /// The endpoints that the next attempt may take, and its place in the queue of each.
+    pub(super) candidates: Vec<usize>,
+    pub(super) queued: Vec<(usize, Permit)>,
+    /// Whether those endpoints were chosen as healthy.
+    pub(super) hopeful: bool,
+    pub(super) lease: Option<Lease>,
+    /// The endpoint of the latest attempt.
+    pub(super) latest: Option<usize>,
+    /// Whether the call has been waiting out an outage since its latest attempt.
+    pub(super) has_waited: bool,
+    detour: Option<Arc<Detour>>,
+}
+
+impl Route {
+    #[inline]
+    pub(super) fn new(settings: &Settings, request: &Original) -> Option<Box<Self>> {
+        let (Settings { values, shared, .. }, head) = (settings, &request.head);
+        // A channel ignores the URI, so only a list that has a channel for each endpoint applies.
+        let lists = if request.is_grpc {
+            head.extensions.get().map_or(&[][..], std::slice::from_ref)
+        } else {
+            &shared.lists
+        };
+        let uses_health = values.fail_fast
+            || !values.rules.outage_wait.is_zero()
+            || !values.rules.startup_wait.is_zero();
+        if lists.is_empty() && !uses_health {
+            return None;
+        }
+        let list = Endpoints::find(lists, &head.uri).map(|(list, own)| (list.clone(), own));
+        let (health, count) = match &list {
+            Some((list, _)) => (list.health.clone(), list.all.len()),
+            None if uses_health => {
+                let key = settings.key(head);
+                let mut table = lock(&shared.health);
+                let id = table.id(&key);
+                (table.entry(id, || Health::new(1, false)).clone(), 1)
+            }
+            None => return None,
+        };
+        let mut turns = vec![Turn::Untried; count];
+        if let (Some((list, own)), None) = (&list, request.body.bytes()) {
+            // The model in a body that is streamed cannot be replaced.
+            let others = turns
+                .iter_mut()
+                .zip(&*list.all)
+                .filter(|(_, endpoint)| endpoint.model != list.all[*own].model);
+            others.for_each(|(turn, _)| *turn = Turn::Closed);
+        }
+        Some(Box::new(Self {
+            health,
+            list,
+            id: CallId::new(),
+            turns,
+            candidates: Vec::new(),
+            queued: Vec::new(),
+            hopeful: false,
+            lease: None,
+            latest: None,
+            has_waited: false,
+            detour: None,
+        }))
+    }
+
+    /// The base URL of the latest attempt's endpoint, if that is in a list.
+    pub(super) fn base(&self) -> Option<&Uri> {
+        Some(&self.list.as_ref()?.0.all[self.latest?].base)
+    }
+
+    /// Addresses the attempt with this `number` to the endpoint that was chosen for it.
+    pub(super) fn aim(
+        &mut self,
+        request: Request<ReplayBody>,
+        original: &Original,
+        settings: &Settings,
+        number: u32,
+        now: Instant,
+    ) -> Request<ReplayBody> {
+        let lease = self.lease.as_mut().expect("it has been admitted");
+        (lease.sent, self.latest, self.has_waited) = (now, Some(lease.index), false);
+        let Some((list, own)) = &self.list else { return request };
+        let ((mut head, body), bytes) = (request.into_parts(), original.body.bytes());
+        let mut turns = self.turns.clone();
+        turns[lease.index] = Turn::Closed;
+        self.detour = turns.contains(&Turn::Untried).then(|| {
+            Arc::new(Detour {
+                list: list.clone(),
+                own: *own,
+                original: (head.uri.clone(), head.headers.clone(), bytes.clone()),
+                turns,
+                before_attempt: settings.hooks.before_attempt.clone().map(|hook| (number, hook)),
+                lease: Default::default(),
+            })
+        });
+        self.detour.clone().map(|detour| head.extensions.insert(detour));
+        let edited = list.aim(*own, lease.index, &mut head, || bytes);
+        Request::from_parts(head, edited.map_or(body, Into::into))
+    }
+
+    /// Ends the lease of an attempt's hedge, or makes it the attempt's own if the hedge `won`.
+    pub(super) fn settle_hedge(&mut self, won: bool, now: Instant) {
+        if let Some(hedge) =
+            self.detour.take().and_then(|detour| lock(&detour.lease).take()).filter(|_| won)
+        {
+            self.latest = Some(hedge.index);
+            self.lease
+                .replace(hedge)
+                .map(|first| first.report(Report::Overtaken, self.id, true, now));
+        }
+    }
+
+    /// Tells the endpoint's health how an attempt ended. Says whether it is now ejected, if that has
+    /// changed.
+    pub(super) fn report(
+        &self,
+        failure: Option<Failure>,
+        throttled: bool,
+        now: Instant,
+    ) -> Option<bool> {
+        let lease = self.lease.as_ref()?;
+        // A failure to connect cannot be the request's doing, so each counts as another call's.
+        let is_connect =
+            failure.is_some_and(|failure| failure.cause == Cause::Error(ErrorKind::Connect));
+        let id = if is_connect { CallId::new() } else { self.id };
+        lease.report(
+            self.evidence(failure, throttled)?,
+            id,
+            self.turns[lease.index] == Turn::Untried,
+            now,
+        )
+    }
+
+    /// What an attempt's ending shows about its endpoint, if anything.
+    fn evidence(&self, failure: Option<Failure>, throttled: bool) -> Option<Report> {
+        let Some(failure) = failure else { return Some(Report::Success) };
+        let fault = match failure.cause {
+            Cause::Error(ErrorKind::DeadlineExceeded) => {
+                return Some(Report::OutOfTime);
+            }
+            _ if failure.rejected && self.list.is_some() => Fault::Refusing,
+            Cause::Error(_) if !failure.transient => return None,
+            _ if !failure.transient => return Some(Report::Answer),
+            _ if is_unavailable(failure) => Fault::Unavailable { starting_up: failure.starting_up },
+            // It failed on our side, as when load is shed.
+            Cause::Error(_) if failure.reach == Reach::NeverSent => return None,
+            // A rate limit is the throttle's business, and of no use where there is nowhere else to go.
+            _ if failure.reach == Reach::Refused || failure.rate_limited => {
+                match throttled || self.list.is_none() {
+                    true => return Some(Report::Answer),
+                    false => Fault::Refusing,
+                }
+            }
+            _ => Fault::Failing,
+        };
+        Some(Report::Failure {
+            fault,
+            hint: failure.hint.filter(|_| self.list.is_some() || is_unavailable(failure)),
+        })
+    }
+}
+
+/// Whether the server is out of service, as opposed to failing on this request.
+pub(super) fn is_unavailable(failure: Failure) -> bool {
+    const GRPC_UNAVAILABLE: u8 = 14;
+    failure.starting_up
+        || match failure.cause {
+            Cause::Status(status) => matches!(status.as_u16(), 502 | 503),
+            Cause::Grpc(code) => code == GRPC_UNAVAILABLE,
+            Cause::Error(kind) => kind == ErrorKind::Connect,
+        }
+}
