@@ -11,6 +11,7 @@ pub(crate) struct Lease {
     health: Arc<Health>,
     pub(crate) index: usize,
     pub(crate) is_probe: bool,
+    began: Instant,
     pub(crate) sent: Instant,
 }
 
@@ -42,9 +43,9 @@ impl Lease {
         server.load.in_flight += 1;
         server.last_sent = Some(now);
         if is_probe {
-            server.count_probe(1, now);
+            server.begin_probe(now);
         }
-        Self { health: health.clone(), index, is_probe, sent: now }
+        Self { health: health.clone(), index, is_probe, began: now, sent: now }
     }
 
     /// Says whether the server is now ejected, if that has changed. `is_first` is false if this
@@ -94,7 +95,7 @@ impl Drop for Lease {
         let server = &mut lock(&self.health.servers)[self.index];
         server.load.in_flight -= 1;
         if self.is_probe {
-            server.count_probe(-1, Instant::now());
+            server.end_probe(self.began, Instant::now());
             self.health.changed.notify_waiters();
         }
     }

@@ -42,7 +42,7 @@ pub(super) struct Ejection {
     pub(super) fault: Fault,
     /// When the latest probe began or ended.
     probed: Instant,
-    probes_in_flight: u32,
+    is_probing: bool,
 }
 
 #[derive(Default)]
@@ -73,17 +73,22 @@ impl Server {
 
     /// When the next probe is due. A probe that hangs holds the next one back by `max_wait`.
     pub(super) fn next_probe(&self, max_interval: Duration, max_wait: Duration) -> Option<Instant> {
-        let Ejection { since, probed, probes_in_flight, .. } = self.ejection?;
+        let Ejection { since, probed, is_probing, .. } = self.ejection?;
         let interval = (probed - since).max(MIN_INTERVAL).min(max_interval);
-        let due = probed + if probes_in_flight > 0 { max_wait } else { interval };
+        let due = probed + if is_probing { max_wait } else { interval };
         Some(self.cooldown.as_ref().map_or(due, |cooldown| due.max(cooldown.end)))
     }
 
-    /// Counts a probe in (1) or out (-1).
-    pub(super) fn count_probe(&mut self, change: i32, now: Instant) {
+    pub(super) fn begin_probe(&mut self, now: Instant) {
         if let Some(ejection) = &mut self.ejection {
-            ejection.probes_in_flight = ejection.probes_in_flight.saturating_add_signed(change);
-            ejection.probed = now;
+            (ejection.probed, ejection.is_probing) = (now, true);
+        }
+    }
+
+    /// Ends the probe that `began` then, unless a later one has taken its place.
+    pub(super) fn end_probe(&mut self, began: Instant, now: Instant) {
+        if let Some(ejection) = self.ejection.as_mut().filter(|ejection| ejection.probed == began) {
+            (ejection.probed, ejection.is_probing) = (now, false);
         }
     }
 
@@ -112,7 +117,7 @@ impl Server {
             self.streak.push(call);
         }
         if self.streak.len() >= EJECT_AFTER {
-            let new = Ejection { since: now, fault, probed: now, probes_in_flight: 0 };
+            let new = Ejection { since: now, fault, probed: now, is_probing: false };
             self.ejection.get_or_insert(new).fault = fault;
         }
     }

@@ -74,6 +74,8 @@ struct Setup {
     assume_repeatable: bool,
     hedged: bool,
     waits_for_content: bool,
+    /// Whether there is a list of endpoints, and if so whether it is balanced.
+    list: Option<bool>,
     /// An index into `PRESETS`.
     preset: Option<usize>,
     top: Top,
@@ -86,6 +88,17 @@ enum Top {
     Resume,
     Retry,
     Redirects,
+}
+
+/// The caller's own origin, and two others that each have a key.
+fn list(balanced: bool) -> Endpoints {
+    let own = get().uri().to_string().parse::<http::Uri>().unwrap();
+    let own = Endpoint::new(format!("http://{}", own.authority().unwrap()).parse().unwrap());
+    let spare = |name: &str| {
+        Endpoint::new(format!("http://{name}").parse().unwrap()).header("api-key", name)
+    };
+    let all = [own, spare("spare1"), spare("spare2")];
+    if balanced { Endpoints::balanced(all) } else { Endpoints::ordered(all) }
 }
 
 fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Client<Pieces> {
@@ -109,6 +122,10 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
                 .wait_for_content(setup.waits_for_content)
                 .throttle(throttle);
             let policy = policy.replay_limit(pick(rng, [0, 9, 999, 999]));
+            let policy = match setup.list {
+                Some(balanced) => policy.endpoints(list(balanced)).fail_fast(rng.bool()),
+                None => policy,
+            };
             if setup.assume_repeatable { policy.assume_repeatable() } else { policy }
         }};
     }
@@ -175,7 +192,9 @@ async fn call(
         &mut rng,
         [None, None, None, Some(Repeat::Read), Some(Repeat::Unsafe), Some(Repeat::Never)],
     );
-    let request = request(&format!("{method} {path}")).header("call", &id.to_string());
+    let request = request(&format!("{method} {path}"))
+        .header("call", &id.to_string())
+        .header("authorization", "mine");
     let (upload, mut request) = match method {
         "GET" | "DELETE" => ("", request.map(|_| pieces([]).sized(0))),
         _ => (UPLOAD, request.map(|_| pieces(cut_up(&mut rng, Bytes::from_owner(memory), 9)))),
@@ -248,8 +267,24 @@ fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static st
         tries.len() <= copies * (setup.max_attempts as usize + hops),
         "no retry is beyond the attempts",
     )?;
-    let obeyed = |pair: &[&Visit]| pair[0].not_before.is_none_or(|time| pair[1].at >= time);
-    ensure(copies == 2 || visits.windows(2).all(obeyed), "no retry comes before its hint")?;
+    let obeyed = |(index, visit): (usize, &&Visit)| {
+        // A resumed download is a new call, which knows nothing of the earlier one's hints.
+        let same_call = visits[index + 1..].iter().take_while(|later| {
+            later.is_resume == visit.is_resume && (setup.list.is_none() || !later.is_resume)
+        });
+        let next = if setup.list.is_some() {
+            same_call.filter(|later| later.hop == visit.hop).find(|later| later.host == visit.host)
+        } else {
+            visits.get(index + 1)
+        };
+        next.is_none_or(|next| visit.not_before.is_none_or(|time| next.at >= time))
+    };
+    ensure(copies == 2 || visits.iter().enumerate().all(obeyed), "no retry comes before its hint")?;
+    let own_keys = |visit: &&Visit| match visit.host.starts_with("spare") {
+        true => visit.keys == [visit.host.as_str()],
+        false => visit.keys.iter().all(|key| key == "mine"),
+    };
+    ensure(visits.iter().all(own_keys), "credentials stay with their own endpoint")?;
     let mut uploads =
         visits.iter().filter(|visit| !visit.is_get).filter_map(|visit| visit.upload.as_ref());
     ensure(uploads.all(|upload| upload == call.upload), "a complete upload is exact")?;
@@ -281,6 +316,7 @@ async fn case(seed: u64) {
         budget: ms(pick(&mut rng, [40, 1000, 7000, 400_000])),
         assume_repeatable: rng.u8(..4) == 0,
         waits_for_content: rng.bool(),
+        list: pick(&mut rng, [None, None, Some(false), Some(true)]),
         preset: Some(rng.usize(..2 * PRESETS.len())).filter(|&index| index < PRESETS.len()),
         hedged: rng.u8(..6) == 0,
         top: pick(&mut rng, [Top::Nothing, Top::Resume, Top::Retry, Top::Redirects]),

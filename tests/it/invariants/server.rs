@@ -23,6 +23,8 @@ pub const ERROR_EVENTS: &str = ": ping\n\ndata: {\"error\":{\"code\":529}}\n\n";
 pub struct Visit {
     pub call: usize,
     pub at: Instant,
+    pub host: String,
+    pub keys: Vec<String>,
     pub is_resume: bool,
     /// How many redirects led to it.
     pub hop: usize,
@@ -93,6 +95,12 @@ impl Service<Request<ReplayBody>> for Chaos {
         visits.push(Visit {
             call,
             at,
+            host: request.uri().host().unwrap().into(),
+            keys: ["authorization", "api-key"]
+                .into_iter()
+                .filter_map(header)
+                .map(String::from)
+                .collect(),
             is_resume: from.is_some(),
             hop,
             is_get: request.method() == "GET",
