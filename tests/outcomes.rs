@@ -13,6 +13,8 @@ mod load;
 mod peers;
 #[path = "../benches/outcomes/provider.rs"]
 mod provider;
+#[path = "../benches/outcomes/replicas.rs"]
+mod replicas;
 #[path = "../benches/outcomes/scenarios.rs"]
 mod scenarios;
 #[path = "../benches/outcomes/server.rs"]
@@ -231,5 +233,30 @@ async fn users_are_served_beside_a_batch() {
         let (p99, end) = users_beside_a_batch(config, throttle, 19_200).await;
         let time = end / ((19_200.0 + 290.0 - burst) / 50.0);
         assert!(p99 <= 1.25 * unloaded && time <= 1.08, "{config:?}: {p99}, {time}");
+    }
+}
+
+#[test]
+fn a_bad_replica_costs_no_call_is_avoided_and_gets_its_share_back() {
+    use replicas::{Router, TIMEOUT, TROUBLES, Trouble, all_bad, one_bad};
+    for router in [Router::Balanced, Router::Ordered] {
+        for trouble in TROUBLES {
+            let most = match (router, trouble) {
+                (Router::Ordered, Trouble::Hangs) => 100.0 * TIMEOUT.as_secs_f64() / 30.0 + 1.0,
+                // An ordered list keeps to an endpoint that works.
+                (Router::Ordered, Trouble::Slow) => 100.1,
+                (_, Trouble::Flaky) => 15.0,
+                _ => 1.0,
+            };
+            let run = one_bad(router, trouble, 1);
+            assert!(
+                run.served == 100.0
+                    && run.sent_to_it <= most
+                    && run.back_after.is_some_and(|after| after <= 30),
+                "{router:?} {trouble:?} {run:?}"
+            );
+        }
+        let (extra, back_after) = all_bad(router, 1);
+        assert!(extra <= 2.4 && back_after <= 2.0, "{router:?} {extra} {back_after}");
     }
 }

@@ -1,7 +1,8 @@
 //! What becomes of calls under faults: the real layers and the real peers, on simulated servers.
 //!
 //! `cargo bench --bench outcomes` prints the tables and draws `docs/outcomes.svg`. With a number after
-//! `--`, it runs only the throttle, against other servers drawn with that seed.
+//! `--`, it runs only the throttle, against other servers drawn with that seed. With `replicas`,
+//! it runs only those.
 
 #![allow(dead_code, reason = "`tests/outcomes.rs` uses the rest")]
 
@@ -13,6 +14,7 @@ mod load;
 #[path = "../support/peers.rs"]
 mod peers;
 mod provider;
+mod replicas;
 mod scenarios;
 mod server;
 
@@ -162,6 +164,10 @@ fn main() -> Result<(), tower::BoxError> {
     let mut panels = Vec::new();
     if let Some(seed) = std::env::args().find_map(|arg| arg.parse().ok()) {
         rate_limits(&mut panels, &[Client::Batch], seed);
+        return Ok(());
+    }
+    replicas::print(SEED);
+    if std::env::args().any(|arg| arg == "replicas") {
         return Ok(());
     }
     faults(&mut panels);

@@ -9,16 +9,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tower_backstop::{Error, StopReason, VectorStore, preset};
 
-const COLLECTIONS: &str = "/api/v2/tenants/default_tenant/databases/default_database/collections";
+pub const COLLECTIONS: &str =
+    "/api/v2/tenants/default_tenant/databases/default_database/collections";
 const VECTORS: usize = 10_000;
 const BATCH: usize = 100;
 
-fn vector(id: usize) -> Vec<f32> {
+pub fn vector(id: usize) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(id as u64);
     (0..8).map(|_| rng.f32()).collect()
 }
 
-async fn json<B: http_body::Body<Error = Error>>(outcome: Result<Response<B>, Error>) -> Value {
+pub async fn json<B: http_body::Body<Error = Error>>(outcome: Result<Response<B>, Error>) -> Value {
     let response = outcome.unwrap();
     let (status, body) = (response.status(), text(response).await.unwrap());
     assert!(status.is_success(), "{status}: {body}");

@@ -9,4 +9,5 @@ mod nginx;
 mod process;
 mod proxy;
 mod redis_faults;
+mod replicas;
 mod shared_throttle;

@@ -26,6 +26,12 @@ pub fn free_port() -> u16 {
 pub struct Process(Child);
 
 impl Process {
+    /// Stops it with SIGSTOP, so that it accepts connections and answers nothing.
+    pub fn freeze(&self) {
+        let stop = format!("kill -STOP {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+    }
+
     /// Runs an installed program in `folder`, where its log goes too.
     pub fn spawn(folder: &Path, program: &str, arguments: &str) -> Self {
         let log =

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 /// For this long, an outage of a whole list may be a blip, and retries draw on the quota. After
 /// that they are sent only as probes.
-const BLIP: Duration = Duration::from_secs(5);
+const BLIP: Duration = Duration::from_secs(2);
 
 /// The longest that calls which wait out an outage are held back by a probe that hangs.
 const MAX_PROBE_WAIT: Duration = Duration::from_secs(120);

@@ -54,6 +54,11 @@ impl Load {
         self.faded(None, now).failures > 1.5 * FAILURE_WEIGHT
     }
 
+    /// Whether a quarter of its recent requests have failed.
+    pub(super) fn is_degraded(self, now: Instant) -> bool {
+        self.faded(None, now).failures > 0.25
+    }
+
     pub(super) fn cost(self, fastest: Option<f64>, now: Instant) -> f64 {
         let Self { in_flight, latency, failures, .. } = self.faded(fastest, now);
         let slowness = latency.zip(fastest).map_or(1.0, |(own, best)| own / best)

@@ -138,6 +138,8 @@ impl Health {
             let fastest = fastest(&servers);
             let [first, second] = [0, 1].map(|n| servers[healthy[n]].load.cost(fastest, now));
             healthy.swap(0, usize::from(second < first));
+        } else {
+            healthy.sort_by_key(|&index| servers[index].load.is_degraded(now));
         }
         Choice::Healthy(healthy)
     }
