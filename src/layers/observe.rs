@@ -1,6 +1,6 @@
 //! What the layers say to `tracing` and `metrics`.
 //!
-//! Of a request, only the method and the host appear. A path can hold a token as a query can.
+//! Of a request, only the method, the host and the port appear. A path can hold a token as a query can.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use http::{Method, Uri};
@@ -12,7 +12,7 @@ use tracing::{Span, field};
 #[inline]
 pub(crate) fn attempt(method: &Method, uri: &Uri, resends: u32) -> Span {
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_attempts_total").increment(1);
+    metrics::counter!("backstop_attempts_total", "upstream" => upstream(uri)).increment(1);
     // With tracing's `log` feature, even a disabled span has its fields worked out.
     if LevelFilter::current() < LevelFilter::DEBUG {
         return Span::none();
@@ -20,7 +20,7 @@ pub(crate) fn attempt(method: &Method, uri: &Uri, resends: u32) -> Span {
     tracing::debug_span!(
         "attempt",
         http.request.method = %method,
-        server.address = uri.host(),
+        server.address = uri.host(), server.port = port(uri),
         // OpenTelemetry leaves this off the first request.
         http.request.resend_count = (resends > 0).then_some(resends),
     )
@@ -28,10 +28,10 @@ pub(crate) fn attempt(method: &Method, uri: &Uri, resends: u32) -> Span {
 
 pub(crate) fn retry(method: &Method, uri: &Uri, attempt: u32, cause: Cause, delay: Duration) {
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_retries_total", "cause" => label(cause)).increment(1);
+    metrics::counter!("backstop_retries_total", "cause" => label(cause), "upstream" => upstream(uri)).increment(1);
     tracing::info!(
         method = %method,
-        host = uri.host(),
+        host = uri.host(), port = port(uri),
         attempt,
         %cause,
         ?delay,
@@ -40,20 +40,19 @@ pub(crate) fn retry(method: &Method, uri: &Uri, attempt: u32, cause: Cause, dela
 }
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-pub(crate) fn paused(delay: Duration) {
+pub(crate) fn paused(uri: &Uri, delay: Duration) {
     #[cfg(feature = "metrics")]
-    metrics::histogram!("backstop_pause_seconds").record(delay);
+    metrics::histogram!("backstop_pause_seconds", "upstream" => upstream(uri)).record(delay);
 }
 
 pub(crate) fn skipped(uri: &Uri) {
-    let host = uri.host();
-    tracing::debug!(host, "retry skipped: the retry quota is empty");
+    tracing::debug!(host = uri.host(), port = port(uri), "retry skipped: the retry quota is empty");
 }
 
 #[inline]
 pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Option<Cause>) {
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_stops_total", "reason" => attempts.stop.label()).increment(1);
+    metrics::counter!("backstop_stops_total", "reason" => attempts.stop.label(), "upstream" => upstream(uri)).increment(1);
     let help = match attempts.stop {
         // An ordinary answer, such as a 404, is the caller's to report.
         StopReason::Success => return,
@@ -66,7 +65,7 @@ pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Optio
     };
     tracing::warn!(
         method = %method,
-        host = uri.host(),
+        host = uri.host(), port = port(uri),
         attempts = attempts.count,
         cause = cause.map(field::display),
         reason = attempts.stop.label(),
@@ -77,33 +76,46 @@ pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Optio
 
 pub(crate) fn health(uri: &Uri, is_ejected: bool) {
     if is_ejected {
-        tracing::warn!(host = uri.host(), "endpoint ejected");
+        tracing::warn!(host = uri.host(), port = port(uri), "endpoint ejected");
     } else {
-        tracing::info!(host = uri.host(), "endpoint restored");
+        tracing::info!(host = uri.host(), port = port(uri), "endpoint restored");
     }
 }
 
 pub(crate) fn hedge(uri: &Uri) {
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_hedges_total").increment(1);
-    tracing::debug!(host = uri.host(), "hedging");
+    metrics::counter!("backstop_hedges_total", "upstream" => upstream(uri)).increment(1);
+    tracing::debug!(host = uri.host(), port = port(uri), "hedging");
 }
 
 pub(crate) fn resume(uri: &Uri, offset: u64) {
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_resumes_total").increment(1);
-    tracing::info!(host = uri.host(), offset, "resuming a download");
+    metrics::counter!("backstop_resumes_total", "upstream" => upstream(uri)).increment(1);
+    tracing::info!(host = uri.host(), port = port(uri), offset, "resuming a download");
 }
 
 /// A budget ran out with no retry layer beneath it to say so.
 pub(crate) fn budget_exceeded(elapsed: Duration) {
     let reason = StopReason::Deadline.label();
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_stops_total", "reason" => reason).increment(1);
+    metrics::counter!("backstop_stops_total", "reason" => reason, "upstream" => "unknown")
+        .increment(1);
     tracing::warn!(?elapsed, reason, "giving up");
 }
 
 /// One of a fixed few, whatever the server sends.
+fn port(uri: &Uri) -> Option<u16> {
+    uri.host()
+        .map(|_| uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 }))
+}
+
+#[cfg(feature = "metrics")]
+fn upstream(uri: &Uri) -> &'static str {
+    uri.host().map_or("unknown", |_| {
+        crate::core::label::bounded(&crate::protocol::origin::origin_of(uri))
+    })
+}
+
 #[cfg(feature = "metrics")]
 fn label(cause: Cause) -> &'static str {
     use crate::core::error::ErrorKind;

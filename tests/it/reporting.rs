@@ -108,7 +108,7 @@ async fn events_tell_of_retries_giving_up_and_body_timeouts() {
     });
     let log = log.await;
     for expected in [
-        "retrying method=POST host=\"server\" attempt=1 cause=status 429 delay=500ms",
+        "retrying method=POST host=\"server\" port=80 attempt=1 cause=status 429 delay=500ms",
         "attempts=2 cause=status 500 reason=\"not_repeatable\"",
         "Repeat::Idempotent",
         "response body timed out",
@@ -168,12 +168,12 @@ async fn metrics_count_attempts_retries_pauses_and_stops() {
     assert_eq!(
         Vec::from_iter(std::collections::BTreeSet::from_iter(lines)),
         [
-            "backstop_attempts_total 4",
-            "backstop_pause_seconds 3.5",
-            "backstop_retries_total cause=503 1",
-            "backstop_retries_total cause=connect 1",
-            "backstop_retries_total cause=other_status 1",
-            "backstop_stops_total reason=success 1",
+            "backstop_attempts_total upstream=http://server:80 4",
+            "backstop_pause_seconds upstream=http://server:80 3.5",
+            "backstop_retries_total cause=503 upstream=http://server:80 1",
+            "backstop_retries_total cause=connect upstream=http://server:80 1",
+            "backstop_retries_total cause=other_status upstream=http://server:80 1",
+            "backstop_stops_total reason=success upstream=http://server:80 1",
         ]
     );
 }
@@ -198,4 +198,17 @@ async fn a_throttle_reports_its_changes_and_never_its_key() {
         assert!(gauges.contains("Gauge(10.0)") && gauges.contains("Gauge(9.002)"), "{gauges}");
         assert!(!gauges.contains("secret"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_can_tell_which_request_is_retried() {
+    let (sender, paths) = std::sync::mpsc::channel();
+    let policy = exact().on_request_retry(move |request, attempt, _, _| {
+        sender.send((request.uri.path().to_owned(), attempt)).unwrap()
+    });
+    stack(secs(60), policy, Mock::new([status(503), status(200)]))
+        .request(request("GET /a"))
+        .await
+        .unwrap();
+    assert_eq!(Vec::from_iter(paths.try_iter()), [("/a".to_owned(), 1)]);
 }

@@ -209,6 +209,15 @@ macro_rules! setters {
             self,
             hook: impl Fn(u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
         ) -> Self {
+            self.on_request_retry(move |_, attempt, cause, delay| hook(attempt, cause, delay))
+        }
+
+        /// Like [`on_retry`](Self::on_retry), which it replaces, but the hook also gets the head of the
+        /// request, with its extensions.
+        pub fn on_request_retry(
+            self,
+            hook: impl Fn(&http::request::Parts, u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
+        ) -> Self {
             let hook = std::sync::Arc::new(hook);
             self.edit(move |s| s.hooks.on_retry = Some(hook.clone()))
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) type KeyFn = Arc<dyn Fn(&Parts) -> String + Send + Sync>;
 type Predicate = Arc<dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync>;
-type OnRetry = Arc<dyn Fn(u32, Cause, Duration) + Send + Sync>;
+type OnRetry = Arc<dyn Fn(&Parts, u32, Cause, Duration) + Send + Sync>;
 pub(crate) type BeforeAttempt = Arc<dyn Fn(u32, &mut Parts) + Send + Sync>;
 
 #[derive(Clone, Default)]

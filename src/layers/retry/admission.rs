@@ -44,7 +44,7 @@ impl Call {
                 let delay = self
                     .next_delay(&Failure { hint: None, transient: true, ..failure })
                     .map_err(|_| StopReason::Quota)?;
-                observe::paused(delay);
+                observe::paused(self.upstream(), delay);
                 return Ok(Some(Pause { until: self.now() + delay, changed: None }));
             }
         }

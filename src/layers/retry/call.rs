@@ -272,7 +272,7 @@ impl Call {
             return Err(StopReason::BodyNotReplayable);
         }
         let delay = self.fail_over(&failure, reach)?;
-        observe::paused(delay);
+        observe::paused(self.upstream(), delay);
         self.permit = None;
         observe::retry(
             &self.request.head.method,
@@ -281,7 +281,11 @@ impl Call {
             failure.cause,
             delay,
         );
-        self.settings.hooks.on_retry.iter().for_each(|hook| hook(self.count, failure.cause, delay));
+        self.settings
+            .hooks
+            .on_retry
+            .iter()
+            .for_each(|hook| hook(&self.request.head, self.count, failure.cause, delay));
         Ok(self.now() + delay)
     }
 
