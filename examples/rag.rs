@@ -5,14 +5,17 @@
 
 mod support;
 
+use axum::body::Body;
 use axum::extract::State;
+use axum::response::{Response, Sse, sse::Event};
 use axum::{Json, Router, routing::post};
+use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use std::time::Duration;
 use tower::BoxError;
 use tower_backstop::integration::{DeadlineLayer, hyper_client};
-use tower_backstop::{Deadline, VectorStore, preset};
+use tower_backstop::{Deadline, Error, VectorStore, preset};
 
 #[derive(Clone)]
 struct App {
@@ -41,12 +44,21 @@ async fn ask(State(app): State<App>, deadline: Deadline, Json(question): Json<St
     }
 }
 
+/// Passes the model's tokens on. They only have to begin within the deadline.
+async fn stream(State(app): State<App>) -> Result<Response, Error> {
+    let url = format!("{}/stream/chat/completions", app.upstream);
+    let request = support::post_json(&url, &json!({ "stream": true })).expect("a valid URL");
+    Ok(app.client.request(request).await?.map(Body::new))
+}
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let client = preset::llm().routes(VectorStore::Qdrant).service(hyper_client());
     let app = App { client: client.clone(), upstream: support::serve(upstream()).await? };
-    let router =
-        Router::new().route("/ask", post(ask)).layer(DeadlineLayer::new(Duration::from_secs(3)));
+    let router = Router::new()
+        .route("/ask", post(ask))
+        .route("/ask/stream", post(stream))
+        .layer(DeadlineLayer::new(Duration::from_secs(3)));
     let url = support::serve(router.with_state(app)).await? + "/ask";
 
     for question in ["all is well", "slow store", "slow model"] {
@@ -57,6 +69,13 @@ async fn main() -> Result<(), BoxError> {
             support::attempts(&response).elapsed()
         );
         println!("  {}", String::from_utf8_lossy(&response.collect().await?.to_bytes()));
+    }
+
+    let mut tokens =
+        client.request(support::post_json(&format!("{url}/stream"), &json!(null))?).await?;
+    println!("a stream of 4 s:");
+    while let Some(frame) = tokens.frame().await {
+        println!("  {}", String::from_utf8_lossy(&frame?.into_data().unwrap_or_default()).trim());
     }
     Ok(())
 }
@@ -72,7 +91,16 @@ fn upstream() -> Router {
         _ if request["context"].is_null() => Json("Paris, from memory."),
         _ => Json("Paris, says the passage."),
     };
+    let tokens = async || {
+        Sse::new(futures_util::stream::iter(["Paris", "is", "the", "capital"]).then(
+            async |token| {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                Ok::<_, BoxError>(Event::default().data(token))
+            },
+        ))
+    };
     Router::new()
+        .route("/stream/chat/completions", post(tokens))
         .route("/collections/docs/points/query", post(search))
         .route("/v1/chat/completions", post(chat))
 }

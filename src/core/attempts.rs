@@ -23,6 +23,11 @@ pub struct Attempts {
 }
 
 impl Attempts {
+    /// An account with these values, for use in tests.
+    pub const fn new(count: u32, elapsed: Duration, may_have_run: bool, stop: StopReason) -> Self {
+        Self { count, ..Self::single(may_have_run, elapsed, stop) }
+    }
+
     /// The account of a layer that makes at most one attempt.
     pub(crate) const fn single(sent: bool, elapsed: Duration, stop: StopReason) -> Self {
         Self {

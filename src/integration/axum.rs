@@ -1,6 +1,7 @@
 //! A server's promise to answer in time.
 
-use crate::core::{alarm::Alarm, deadline::Deadline};
+use crate::core::error::{Error, ErrorKind};
+use crate::core::{alarm::Alarm, attempts::StopReason, deadline::Deadline};
 use crate::layers::observe;
 use crate::layers::policy::{Budget, Covers};
 use crate::protocol::grpc;
@@ -20,6 +21,8 @@ use tower::{Layer, Service};
 ///
 /// The handler can extract the deadline, and the calls that it makes in its own task inherit it. A
 /// caller's `grpc-timeout` header shortens it, and never lengthens it.
+///
+/// A stream, such as a model's tokens, only has to begin by the deadline, so a handler can pass it on.
 #[derive(Clone, Copy, Debug)]
 pub struct DeadlineLayer {
     budget: Budget,
@@ -28,11 +31,11 @@ pub struct DeadlineLayer {
 impl DeadlineLayer {
     /// Allows each request `limit` until its response head.
     pub const fn new(limit: Duration) -> Self {
-        Self { budget: Budget::new(limit) }
+        Self { budget: Budget { limit, covers: Covers::BodyUnlessStream } }
     }
 
-    /// Holds the handler's outgoing calls to the deadline only until their response heads, so that
-    /// it can pass on a stream that outlives it.
+    /// Applies the deadline to the handler's outgoing calls only until their response heads, so that
+    /// it can also pass on a body that is not a stream, such as a long download.
     #[must_use]
     pub const fn until_head(mut self) -> Self {
         self.budget.covers = Covers::Head;
@@ -130,5 +133,20 @@ impl<S: Sync> FromRequestParts<S> for Deadline {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
         let missing = "this route extracts a Deadline, but has no DeadlineLayer";
         Self::inherited(&parts.extensions).ok_or((StatusCode::INTERNAL_SERVER_ERROR, missing))
+    }
+}
+
+/// Answers 504 after a timeout, 503 if the circuit breaker or the retry quota ended the call, and 502
+/// otherwise. The response has no body, so it tells the caller nothing about the upstream.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match (self.kind(), self.attempts().stop_reason()) {
+            _ if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
+            (ErrorKind::CircuitOpen, _) | (_, StopReason::CircuitOpen | StopReason::Quota) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            _ => StatusCode::BAD_GATEWAY,
+        };
+        status.into_response()
     }
 }

@@ -34,18 +34,35 @@ async fn outgoing_calls_inherit_the_deadline_less_what_is_reserved() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_that_is_passed_on_outlives_the_deadline_only_when_allowed() {
-    let events = status(200).header("content-type", "text/event-stream").body([
-        data("data: a\n\n"),
-        Piece::Wait(9000),
-        data("data: b\n\n"),
-    ]);
-    let upstream = preset::llm().service(Mock::new([events]));
-    let handler = async move || upstream.request(get()).await.unwrap().map(Body::new);
-    for (layer, whole) in [(PROMISE, false), (PROMISE.until_head(), true)] {
-        let response =
-            Router::new().fallback(handler.clone()).layer(layer).oneshot(get()).await.unwrap();
+async fn a_stream_that_is_passed_on_outlives_the_deadline_and_a_download_only_when_allowed() {
+    for (content_type, layer, whole) in [
+        ("text/event-stream", PROMISE, true),
+        ("application/zip", PROMISE, false),
+        ("application/zip", PROMISE.until_head(), true),
+    ] {
+        let body = [data("data: a\n\n"), Piece::Wait(9000), data("data: b\n\n")];
+        let upstream = preset::llm()
+            .service(Mock::new([status(200).header("content-type", content_type).body(body)]));
+        let handler =
+            async move || upstream.request(get()).await.map(|response| response.map(Body::new));
+        let response = Router::new().fallback(handler).layer(layer).oneshot(get()).await.unwrap();
         assert_eq!(text(response).await.is_ok(), whole);
+    }
+}
+
+#[tokio::test]
+async fn an_error_becomes_a_status_with_no_detail() {
+    use tower_backstop::{Attempts, Error, ErrorKind, StopReason};
+    let quota = Attempts::new(2, secs(1), false, StopReason::Quota);
+    for (error, status) in [
+        (Error::new(ErrorKind::AttemptTimeout), 504),
+        (Error::new(ErrorKind::CircuitOpen), 503),
+        (Error::new(ErrorKind::Connect).with_attempts(quota), 503),
+        (Error::not_sent("secret"), 502),
+    ] {
+        let response = axum::response::IntoResponse::into_response(error);
+        assert_eq!(response.status(), status);
+        assert_eq!(text(response).await.unwrap(), "");
     }
 }
 

@@ -212,3 +212,15 @@ async fn a_hook_can_tell_which_request_is_retried() {
         .unwrap();
     assert_eq!(Vec::from_iter(paths.try_iter()), [("/a".to_owned(), 1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_does_not_repeat_itself() {
+    let error = stack(secs(60), exact().attempt_timeout(secs(1)), Mock::new([hang()]))
+        .request(get())
+        .await
+        .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "attempt timed out (3 attempts in 4.5s; stopped: attempts used up)"
+    );
+}

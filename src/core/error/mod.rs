@@ -58,6 +58,8 @@ impl Error {
 
     /// Finds this crate's error inside another: a `BoxError`, an `io::Error`, a `tonic::Status`, or
     /// an error of reqwest, reqwest-middleware or async-openai.
+    ///
+    /// For an `anyhow::Error` or a `BoxError`, write `Error::find(&*error)`.
     pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
         chain(error).find_map(|error| error.downcast_ref())
     }
@@ -71,7 +73,8 @@ impl Error {
             .with_attempts(attempts)
     }
 
-    pub(crate) fn new(kind: ErrorKind) -> Self {
+    /// An error of this kind after one attempt, for use in tests.
+    pub fn new(kind: ErrorKind) -> Self {
         Self(Box::new(Inner {
             kind,
             detail: None,
@@ -110,7 +113,9 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_attempts(mut self, attempts: Attempts) -> Self {
+    /// This error with other [`Attempts`], for use in tests.
+    #[must_use]
+    pub fn with_attempts(mut self, attempts: Attempts) -> Self {
         self.0.attempts = attempts;
         self
     }
@@ -122,7 +127,9 @@ impl fmt::Display for Error {
         if let Some(detail) = self.0.detail {
             write!(f, ": {detail}")?;
         }
-        if let Some(previous) = self.0.previous {
+        if let Some(previous) =
+            self.0.previous.filter(|&previous| previous != Cause::Error(self.0.kind))
+        {
             write!(f, ", after {previous}")?;
         }
         match self.0.attempts.stop {

@@ -199,7 +199,10 @@ impl Sent {
 fn forward_deadline(call: &Call, headers: &mut HeaderMap, now: Instant, timeout: Duration) {
     let end = match call.deadline {
         // A gRPC server holds a whole stream to this header, and the attempt timeout does not.
-        Some(deadline) if call.request.is_grpc && deadline.body != Some(deadline.head) => {
+        Some(deadline)
+            if call.request.is_grpc
+                && (deadline.body.is_none() || deadline.plain_body != Some(deadline.head)) =>
+        {
             deadline.body
         }
         _ => earlier(expiry(now, timeout), call.head_deadline()),
