@@ -2,9 +2,10 @@
 
 use crate::protocol::body::ReplayBody;
 use http::Uri;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
 use std::pin::Pin;
@@ -28,7 +29,8 @@ pub type HyperClient = Client<Connector, ReplayBody>;
 /// A client for HTTP and HTTPS that trusts the system's root certificates.
 ///
 /// Connecting takes at most 4 s. TCP keep-alive probes end a connection whose peer has vanished
-/// after about 30 s. Use a [`Connector`] to change the roots or the timeout.
+/// after about 30 s. HTTPS requests obey `HTTPS_PROXY` and `NO_PROXY`. Use a [`Connector`] to change
+/// the roots, the proxies or the timeout.
 pub fn hyper_client() -> HyperClient {
     Connector::default().client()
 }
@@ -37,7 +39,9 @@ pub fn hyper_client() -> HyperClient {
 #[derive(Clone)]
 #[must_use]
 pub struct Connector {
-    https: HttpsConnector<HttpConnector>,
+    tls: Arc<ClientConfig>,
+    tcp: HttpConnector,
+    proxies: Arc<Matcher>,
     timeout: Duration,
 }
 
@@ -51,9 +55,20 @@ impl Connector {
         tcp.set_keepalive(Some(PROBE_AFTER));
         tcp.set_keepalive_interval(Some(PROBE_INTERVAL));
         tcp.set_keepalive_retries(Some(PROBES));
-        tls.alpn_protocols.clear();
-        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-        Self { https: https.enable_all_versions().wrap_connector(tcp), timeout: CONNECT_TIMEOUT }
+        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Self {
+            tls: Arc::new(tls),
+            tcp,
+            proxies: Arc::new(Matcher::from_env()),
+            timeout: CONNECT_TIMEOUT,
+        }
+    }
+
+    /// The proxies for HTTPS requests. Default: those of `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+    ///
+    /// A proxy's URL must begin with `http://`. Plain HTTP requests never use a proxy.
+    pub fn proxies(self, proxies: Matcher) -> Self {
+        Self { proxies: Arc::new(proxies), ..self }
     }
 
     /// The limit on DNS, TCP and the TLS handshake together. Default: 4 s.
@@ -97,11 +112,26 @@ impl Service<Uri> for Connector {
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.https.poll_ready(cx)
+        self.tcp.poll_ready(cx).map_err(Into::into)
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let connecting = tokio::time::timeout(self.timeout, self.https.call(uri));
+        let (mut tcp, tls) = (self.tcp.clone(), self.tls.clone());
+        let connecting =
+            match self.proxies.intercept(&uri).filter(|_| uri.scheme_str() == Some("https")) {
+                None => HttpsConnector::from((tcp, tls)).call(uri),
+                Some(proxy) => {
+                    // The proxy's password must not go in the clear to a proxy that expects TLS.
+                    tcp.enforce_http(true);
+                    let tunnel = proxy
+                        .basic_auth()
+                        .cloned()
+                        .into_iter()
+                        .fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth);
+                    HttpsConnector::from((tunnel, tls)).call(uri)
+                }
+            };
+        let connecting = tokio::time::timeout(self.timeout, connecting);
         Box::pin(async { connecting.await.map_err(io::Error::from)? })
     }
 }

@@ -18,6 +18,7 @@ mod invariants;
 #[cfg(feature = "async-openai")]
 mod openai_client;
 mod presets;
+mod proxies;
 mod redirects;
 mod repeating;
 mod replay;
