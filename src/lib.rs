@@ -14,6 +14,7 @@
 //! |---|---|
 //! | start from a ready set of limits | [`preset`] |
 //! | use hyper, reqwest, async-openai, tonic or axum | [`integration`] |
+//! | use a client that takes no layer | [`Preset::run`] |
 //! | set attempts, backoff and hooks | [`RetryLayer`], [`RetryPolicy`], [`Overrides`] |
 //! | say what is safe to send twice | [`Repeat`], [`Routes`] |
 //! | end on time | [`TimeoutBudgetLayer`], [`Deadline`] |
@@ -44,6 +45,7 @@ pub use layers::preset;
 pub use layers::preset::{Backstop, Preset};
 pub use layers::resume::{Resume, ResumeBody, ResumeLayer};
 pub use layers::retry::{Retry, RetryLayer};
+pub use layers::run::{Diagnosis, Ran, RunError};
 pub use limits::throttle::{Limit, LimitSource, Priority, Throttle, ThrottleSnapshot, TokenCost};
 pub use protocol::body::{ReplayBody, ResponseBody};
 pub use protocol::repeat::Repeat;

@@ -29,3 +29,4 @@ pub(crate) mod policy;
 pub mod preset;
 pub(crate) mod resume;
 pub(crate) mod retry;
+pub(crate) mod run;

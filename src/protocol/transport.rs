@@ -3,7 +3,7 @@
 //! "Never sent" lets a write be repeated, so it takes positive evidence. Anything else may have run.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
-use crate::core::error::{Error, ErrorKind, chain};
+use crate::core::error::{Error, ErrorKind, chain, describe};
 use crate::core::failure::{Failure, Reach};
 use hyper_util::client::legacy;
 use std::error::Error as StdError;
@@ -63,23 +63,65 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Failure) {
             Error::adopt(source, |source| Error::caused_by(kind, source).with_attempts(attempts));
         return (error, Failure::new(Cause::Error(kind), transient, reach));
     }
-    // The outermost link that says anything decides: a failing body can hold any error at all.
-    let class = chain(&*source)
-        .find_map(|error| classify(error, evidence))
-        .or_else(|| bare_refusal(&*source));
-    let mut class = class.unwrap_or(Class::UNKNOWN);
-    if !evidence.no_redirects && chain(&*source).any(follows_redirects) {
-        class.reach = Reach::MayHaveRun;
-    }
-    let failure = Failure {
-        // A unix socket does not exist until its server has bound it.
-        starting_up: has_io(&*source, io::ErrorKind::ConnectionRefused)
-            || (class.kind == ErrorKind::Connect && has_io(&*source, io::ErrorKind::NotFound)),
-        ..Failure::new(Cause::Error(class.kind), class.transient, class.reach)
+    let source = match source.downcast::<Judged>() {
+        Ok(judged) => return (judged.0, judged.1),
+        Err(source) => source,
     };
+    let class = recognise(&*source, evidence).unwrap_or(Class::UNKNOWN);
+    let failure = failure(&class, &*source, evidence);
     let error = Error::caused_by(class.kind, source);
     (class.detail.into_iter().fold(error, Error::detail), failure)
 }
+
+fn recognise(error: Dyn<'_>, evidence: Evidence) -> Option<Class> {
+    // The outermost link that says anything decides: a failing body can hold any error at all.
+    chain(error).find_map(|error| classify(error, evidence)).or_else(|| bare_refusal(error))
+}
+
+fn failure(class: &Class, error: Dyn<'_>, evidence: Evidence) -> Failure {
+    let may_be_redirected = !evidence.no_redirects && chain(error).any(follows_redirects);
+    let reach = if may_be_redirected { Reach::MayHaveRun } else { class.reach };
+    Failure {
+        // A unix socket does not exist until its server has bound it.
+        starting_up: has_io(error, io::ErrorKind::ConnectionRefused)
+            || (class.kind == ErrorKind::Connect && has_io(error, io::ErrorKind::NotFound)),
+        ..Failure::new(Cause::Error(class.kind), class.transient, reach)
+    }
+}
+
+/// Stands for an error that its owner keeps.
+#[derive(Debug)]
+pub(crate) struct Judged(Error, Failure);
+
+impl Judged {
+    /// `None` unless there is a network error in the chain.
+    pub(crate) fn new(error: Dyn<'_>) -> Option<Self> {
+        let is_network = |error: Dyn<'_>| {
+            error.downcast_ref::<io::Error>().is_some_and(|io| describe(io.kind()).is_some())
+        };
+        let network = || {
+            chain(error)
+                .any(|error| is_network(error) || follows_redirects(error))
+                .then_some(Class::UNKNOWN)
+        };
+        let class = recognise(error, Evidence::default()).or_else(network)?;
+        Some(Self(Error::new(class.kind), failure(&class, error, Evidence::default())))
+    }
+
+    /// For an error that nothing is known of.
+    pub(crate) fn permanent() -> Self {
+        let kind = ErrorKind::Transport;
+        Self(Error::new(kind), Failure::new(Cause::Error(kind), false, Reach::MayHaveRun))
+    }
+}
+
+impl std::fmt::Display for Judged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Judged {}
 
 /// The error of a layer that makes one attempt.
 pub(crate) fn single_attempt(source: BoxError, mut attempts: Attempts) -> Error {

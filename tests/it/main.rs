@@ -27,6 +27,7 @@ mod reporting;
 mod reqwest_client;
 mod resuming;
 mod routes;
+mod run;
 mod streams;
 mod throttling;
 mod time_limits;

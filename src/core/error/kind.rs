@@ -42,7 +42,7 @@ impl fmt::Display for ErrorKind {
 }
 
 /// Words of our own for an inner error, whose text is not safe to repeat.
-pub(super) fn describe(kind: io::ErrorKind) -> Option<&'static str> {
+pub(crate) fn describe(kind: io::ErrorKind) -> Option<&'static str> {
     use io::ErrorKind::*;
     Some(match kind {
         ConnectionRefused => "connection refused",

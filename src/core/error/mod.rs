@@ -5,6 +5,7 @@ mod kind;
 
 pub(crate) use chain::chain;
 pub use kind::ErrorKind;
+pub(crate) use kind::describe;
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use std::error::Error as StdError;
