@@ -7,6 +7,8 @@
 
 #[cfg(feature = "axum")]
 mod axum;
+#[cfg(feature = "serde")]
+mod config;
 #[cfg(feature = "hyper")]
 mod hyper;
 #[cfg(feature = "async-openai")]

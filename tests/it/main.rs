@@ -9,6 +9,8 @@ mod axum_deadline;
 mod backoff;
 mod buffering;
 mod composing;
+#[cfg(feature = "serde")]
+mod config;
 mod error_bodies;
 mod failover;
 mod hedging;

@@ -48,21 +48,28 @@ impl Routes {
     /// # Panics
     /// If a route is not of that form.
     #[track_caller]
-    pub fn with(
+    pub fn with(self, repeat: Repeat, routes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        match self.try_with(repeat, routes) {
+            Ok(table) => table,
+            Err(message) => panic!("{message}"),
+        }
+    }
+
+    pub(crate) fn try_with(
         mut self,
         repeat: Repeat,
         routes: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Self {
+    ) -> Result<Self, String> {
         for route in routes {
             let route = route.as_ref();
-            let Some(pattern) = Pattern::parse(route) else {
-                panic!(
+            let pattern = Pattern::parse(route).ok_or_else(|| {
+                format!(
                     "route {route:?} must be a method and a path, as in \"POST /items/*/search\""
-                );
-            };
+                )
+            })?;
             Arc::make_mut(&mut self.routes).push(Route { pattern, repeat, depends_on_body: false });
         }
-        self
+        Ok(self)
     }
 
     /// What the table says of a request, if it has its route. The request's body is taken to ask

@@ -1,0 +1,136 @@
+//! The sections of a configuration: the throttle, route tables and endpoints.
+
+use super::values::Timeout;
+use crate::layers::endpoints::{Endpoint, Endpoints};
+use crate::limits::throttle::Throttle;
+use crate::protocol::{repeat::Repeat, routes::Routes};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::num::{NonZeroU64, NonZeroUsize};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Limits {
+    #[serde(default)]
+    max_requests: Vec<Quantity>,
+    #[serde(default)]
+    max_tokens: Vec<Quantity>,
+    max_in_flight: Option<NonZeroUsize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Quantity {
+    limit: NonZeroU64,
+    per: Timeout,
+}
+
+impl From<Limits> for Throttle {
+    fn from(limits: Limits) -> Self {
+        let throttle = limits
+            .max_in_flight
+            .into_iter()
+            .map(usize::from)
+            .fold(Self::new(), Self::max_in_flight);
+        let throttle = limits
+            .max_requests
+            .iter()
+            .fold(throttle, |all, one| all.max_requests(one.limit.get(), one.per.0.0));
+        limits
+            .max_tokens
+            .iter()
+            .fold(throttle, |all, one| all.max_tokens(one.limit.get(), one.per.0.0))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Table {
+    read: Vec<String>,
+    idempotent: Vec<String>,
+    r#unsafe: Vec<String>,
+    never: Vec<String>,
+}
+
+impl Table {
+    pub(super) fn build(self) -> Result<Routes, String> {
+        let routes = Routes::new()
+            .try_with(Repeat::Read, self.read)?
+            .try_with(Repeat::Idempotent, self.idempotent)?;
+        routes.try_with(Repeat::Unsafe, self.r#unsafe)?.try_with(Repeat::Never, self.never)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct List {
+    ordered: Option<Vec<Server>>,
+    balanced: Option<Vec<Server>>,
+    #[serde(default)]
+    share_credentials: bool,
+}
+
+impl List {
+    pub(super) fn build(self) -> Result<Endpoints, String> {
+        let (servers, balanced) = match (self.ordered, self.balanced) {
+            (Some(servers), None) => (servers, false),
+            (None, Some(servers)) => (servers, true),
+            _ => return Err("needs either `ordered` or `balanced`".into()),
+        };
+        let build = |(index, server): (usize, Server)| {
+            server.build().map_err(|error| format!("entry {index}: {error}"))
+        };
+        let list = Endpoints::try_new(
+            servers.into_iter().enumerate().map(build).collect::<Result<_, _>>()?,
+            balanced,
+        )?;
+        Ok(if self.share_credentials { list.share_credentials() } else { list })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Server {
+    url: String,
+    model: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, Header>,
+}
+
+/// Untagged, so that an error never quotes the value.
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "must be a string, or a table of `env` and an optional `prefix`"
+)]
+enum Header {
+    Text(String),
+    Variable {
+        env: String,
+        #[serde(default)]
+        prefix: String,
+    },
+}
+
+impl Server {
+    fn build(self) -> Result<Endpoint, String> {
+        let mut endpoint =
+            Endpoint::try_new(self.url.parse().map_err(|error| format!("url: {error}"))?)?;
+        for (name, header) in self.headers {
+            let value = match header {
+                Header::Text(text) => text,
+                Header::Variable { env, prefix } => {
+                    // Neither is printed, in case a key has been written where its variable belongs.
+                    let value = std::env::var(env).ok().filter(|value| !value.is_empty());
+                    prefix
+                        + &value.ok_or_else(|| {
+                            format!("the environment variable for header {name} is not set")
+                        })?
+                }
+            };
+            endpoint = endpoint.try_header(&name, value.as_bytes())?;
+        }
+        Ok(self.model.into_iter().try_fold(endpoint, Endpoint::try_model)?)
+    }
+}

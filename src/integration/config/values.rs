@@ -1,0 +1,41 @@
+//! Single values, checked as they are read so that no setter panics.
+
+use serde::Deserialize;
+use std::time::Duration;
+
+/// A duration such as `"1m 30s"`, or `"unlimited"`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Time(pub(super) Duration);
+
+impl TryFrom<String> for Time {
+    type Error = humantime::DurationError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text == "unlimited" { Ok(Duration::MAX) } else { humantime::parse_duration(&text) }
+            .map(Self)
+    }
+}
+
+/// Declares a wrapper that holds only the values which pass a test.
+macro_rules! checked {
+    ($name:ident($from:ty = $text:literal), $is_valid:expr, $message:literal) => {
+        #[derive(Deserialize)]
+        #[serde(try_from = $text)]
+        pub(super) struct $name(pub(super) $from);
+
+        impl TryFrom<$from> for $name {
+            type Error = &'static str;
+
+            fn try_from(value: $from) -> Result<Self, Self::Error> {
+                let is_valid: fn(&$from) -> bool = $is_valid;
+                is_valid(&value).then_some(Self(value)).ok_or($message)
+            }
+        }
+    };
+}
+
+checked!(Timeout(Time = "Time"), |time| !time.0.is_zero(), "must not be zero");
+checked!(Factor(f64 = "f64"), |&factor| factor >= 1.0, "must be at least 1");
+checked!(Fraction(f64 = "f64"), |fraction| (0.0..=1.0).contains(fraction), "must be from 0 to 1");
+checked!(Status(u16 = "u16"), |code| (100..1000).contains(code), "must be from 100 to 999");
