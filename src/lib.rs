@@ -1,5 +1,7 @@
 //! Tower middleware that makes HTTP calls survive transient failure and end on time.
 //!
+//! This example needs the `hyper` feature.
+//!
 //! ```
 //! use tower_backstop::{Attempts, integration::hyper_client, preset};
 //!
@@ -12,6 +14,7 @@
 //!
 //! | To | See |
 //! |---|---|
+//! | follow a tutorial, or test your own code | [`guide`] |
 //! | start from a ready set of limits | [`preset`] |
 //! | use hyper, reqwest, async-openai, tonic or axum | [`integration`] |
 //! | use a client that takes no layer | [`Preset::run`] |
@@ -64,10 +67,25 @@ pub mod future {
     pub use crate::layers::retry::ResponseFuture as RetryFuture;
 }
 
-/// The pages that no item includes, so that their examples are tested too.
+/// The pages of the manual that belong to no single type.
+pub mod guide {
+    #[cfg(all(feature = "axum", feature = "reqwest"))]
+    #[doc = include_str!("../docs/tutorial.md")]
+    pub mod tutorial {}
+
+    #[doc = include_str!("../docs/streams.md")]
+    pub mod streams {}
+
+    #[doc = include_str!("../docs/observability.md")]
+    pub mod observability {}
+
+    #[doc = include_str!("../docs/testing.md")]
+    pub mod testing {}
+
+    #[doc = include_str!("../docs/migrating.md")]
+    pub mod migrating {}
+}
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/observability.md")]
-#[doc = include_str!("../docs/migrating.md")]
-#[doc = include_str!("../docs/streams.md")]
-struct Manual;
+struct Readme;

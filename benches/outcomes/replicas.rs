@@ -25,6 +25,7 @@ const LATENCY: f64 = 0.02;
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 const FROM: f64 = 10.0;
 
+type Timeline<T> = Vec<(f64, T)>;
 type Reply = Result<Response<String>, BoxError>;
 type Replica = BoxCloneSyncService<Req, Response<String>, BoxError>;
 type Caller = Arc<dyn Fn(usize) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -180,7 +181,7 @@ fn run(
     bad: [Range<f64>; 3],
     seconds: f64,
     seed: u64,
-) -> (Vec<(f64, bool)>, Vec<(f64, usize)>) {
+) -> (Timeline<bool>, Timeline<usize>) {
     fastrand::seed(seed);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();

@@ -1,4 +1,4 @@
-//! `OpenRouter`, beyond OpenAI's API.
+//! OpenRouter, beyond OpenAI's API.
 
 use super::{Code, ErrorReply, Provider};
 use crate::protocol::classify::Findings;

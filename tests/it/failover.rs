@@ -25,7 +25,7 @@ fn index<B>(request: &Request<B>) -> usize {
 }
 
 fn mocks<const N: usize>(scripts: [&[Step]; N]) -> (Servers, [Mock; N]) {
-    let mocks = scripts.map(|script| Mock::new(script));
+    let mocks = scripts.map(Mock::new);
     let all = mocks.clone();
     (
         BoxCloneSyncService::new(service_fn(move |request| {
@@ -80,7 +80,7 @@ async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {
         (status(404), false, false),
     ] {
         for (method, expected) in [("GET", reads), ("POST", writes)] {
-            let (inner, [_, second]) = mocks([&[step.clone()], &[status(200)]]);
+            let (inner, [_, second]) = mocks([std::slice::from_ref(&step), &[status(200)]]);
             let client = preset::llm().endpoints(Endpoints::ordered(numbered(2))).service(inner);
             let outcome = client.request(to(method, "http://s0/x")).await;
             assert_eq!(

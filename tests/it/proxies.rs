@@ -28,8 +28,8 @@ async fn https_is_tunnelled_through_a_proxy_unless_it_is_excepted() {
         [("http", "", (1, 0)), ("http", "127.0.0.1", (1, 1)), ("https", "", (1, 1))]
     {
         let url = proxy.url("").replace("http://", &format!("{scheme}://me:word@"));
-        let connector =
-            Connector::default().proxies(Matcher::builder().https(url).no(except).build());
+        let connector = Connector::default()
+            .proxies(Matcher::builder().https(url).no(except).build_strict().unwrap());
         let client = preset::api().max_attempts(1).service(connector.client());
         client.request(request(&format!("GET https://{address}/"))).await.unwrap_err();
         assert_eq!((proxy.connections(), origin.connections()), expected);

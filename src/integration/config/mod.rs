@@ -52,10 +52,7 @@ macro_rules! config {
 
         impl Config {
             fn apply_settings(&mut self, mut preset: Preset) -> Preset {
-                $(if let Some(value) = self.$key.take() {
-                    let apply: fn(Preset, $type) -> Preset = $apply;
-                    preset = apply(preset, value);
-                })*
+                $(preset = self.$key.take().into_iter().fold(preset, $apply);)*
                 preset
             }
         }

@@ -185,7 +185,7 @@ macro_rules! setters {
             self.edit(|s| s.values.assume_no_redirects = true)
         }
 
-        /// Adds a route table. Where it has a route, it is heard before those added earlier.
+        /// Adds a route table. If several tables list a route, the one added last is used.
         pub fn routes(self, routes: impl Into<$crate::protocol::routes::Routes>) -> Self {
             let routes = routes.into();
             self.edit(move |s| s.values.routes.push(routes.clone()))
