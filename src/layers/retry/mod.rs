@@ -2,7 +2,8 @@
 //!
 //! Start at `future`, which is the loop. It keeps a `call`, made from the caller's `request`, and
 //! runs one `attempt` at a time, which may `hold` its response for `judge` to look at. The
-//! call's `route` says which endpoint each attempt goes to, and `admission` when.
+//! call's `route` says which endpoint each attempt goes to, and `admission` when. `review` decides
+//! what follows it.
 
 mod admission;
 mod attempt;
@@ -12,6 +13,7 @@ mod hold;
 mod judge;
 mod layer;
 mod request;
+mod review;
 mod route;
 mod service;
 
