@@ -169,6 +169,19 @@ async fn an_endpoint_gets_its_own_base_key_and_model_and_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_streamed_body_reaches_another_model_only_once_it_can_be_edited() {
+    let list = Endpoints::ordered([at("http://s0"), at("http://s1").model("tiny")]);
+    let streamed =
+        || to("PUT", "http://s0/").map(|_| pieces([data(r#"{"model":"#), data(r#""large"}"#)]));
+    let (inner, [_, second]) = mocks([&[status(500)], &[status(200)]]);
+    preset::api().endpoints(list.clone()).service(inner).request(streamed()).await.unwrap();
+    assert_eq!(second.seen()[0].body.as_ref().unwrap().0, r#"{"model":"tiny"}"#);
+
+    let unread = servers(|server, _, _| if server == 0 { refused() } else { status(200) });
+    preset::api().endpoints(list).service(unread).request(streamed()).await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_requests_under_a_base_belong_to_its_list() {
     let policy = preset::api()
         .max_attempts(2)

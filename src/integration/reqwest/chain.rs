@@ -2,7 +2,9 @@
 
 use super::convert::Target;
 use super::witness::Witness;
+use crate::core::attempts::PreviousAttempt;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
+use crate::layers::endpoints::Detour;
 use crate::layers::policy::Overrides;
 use crate::protocol::{body::ReplayBody, classify::Redirected};
 use http::{Extensions, Request, Response};
@@ -66,6 +68,8 @@ impl Exchange<'_> {
         // Middleware further out sees what middleware further in has added, but not our own state.
         head.extensions.remove::<Deadline>();
         head.extensions.remove::<Overrides>();
+        head.extensions.remove::<PreviousAttempt>();
+        head.extensions.remove::<std::sync::Arc<Detour>>();
         if !head.extensions.is_empty() {
             lock(&self.extensions).extend(head.extensions);
         }

@@ -166,6 +166,9 @@ impl Call {
             && declared() != Some(Repeat::Read);
         let deadline = self.head_deadline();
         let route = self.route.as_mut().expect("checked above");
+        if !route.needs_body.is_empty() && self.request.body.bytes().is_some() {
+            route.needs_body.drain(..).for_each(|index| route.turns[index] = Turn::Untried);
+        }
         if is_pinned {
             route.turns.fill(Turn::Closed);
         }

@@ -21,6 +21,8 @@ pub(super) struct Route {
     pub(super) list: Option<(Endpoints, usize)>,
     id: CallId,
     pub(super) turns: Vec<Turn>,
+    /// Endpoints with another model, which are closed until the whole body is in memory to edit.
+    pub(super) needs_body: Vec<usize>,
     /// The endpoints that the next attempt may take, and its place in the queue of each.
     pub(super) candidates: Vec<usize>,
     pub(super) queued: Vec<(usize, Permit)>,
@@ -62,19 +64,18 @@ impl Route {
             None => return None,
         };
         let mut turns = vec![Turn::Untried; count];
+        let mut needs_body = Vec::new();
         if let (Some((list, own)), None) = (&list, request.body.bytes()) {
-            // The model in a body that is streamed cannot be replaced.
-            let others = turns
-                .iter_mut()
-                .zip(&*list.all)
-                .filter(|(_, endpoint)| endpoint.model != list.all[*own].model);
-            others.for_each(|(turn, _)| *turn = Turn::Closed);
+            needs_body
+                .extend((0..count).filter(|&index| list.all[index].model != list.all[*own].model));
+            needs_body.iter().for_each(|&index| turns[index] = Turn::Closed);
         }
         Some(Box::new(Self {
             health,
             list,
             id: CallId::new(),
             turns,
+            needs_body,
             candidates: Vec::new(),
             queued: Vec::new(),
             hopeful: false,
