@@ -50,13 +50,15 @@ async fn handle(
         ledger.corrupt.fetch_add(1, Relaxed);
     }
     ledger.runs[id].fetch_add(1, Relaxed);
+    // Only a reply of known length, or JSON, is buffered.
+    let whole = || status(200).length(content(id).len() as u64);
     let step = match fate {
         30..40 => reset(),
         40..50 => status(503),
         50..52 => hang(),
-        52..54 => status(200).body(halves(id, Some(Piece::Stall))),
-        54..64 => status(200).body([halves(id, None).remove(0), Piece::Wait(1), Piece::Cut]),
-        _ => status(200).body(halves(id, None)),
+        52..54 => whole().body(halves(id, Some(Piece::Stall))),
+        54..64 => whole().body([halves(id, None).remove(0), Piece::Wait(1), Piece::Cut]),
+        _ => whole().body(halves(id, None)),
     };
     step.play().await
 }

@@ -14,7 +14,7 @@ use crate::limits::throttle::{Demand, Permit};
 use crate::protocol::body::{Replay, Unbuffered};
 use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
-use crate::protocol::repeat::{self, Repeat};
+use crate::protocol::repeat;
 use bytes::Bytes;
 use http::{Extensions, Request, StatusCode, Uri};
 use http_body::Body;
