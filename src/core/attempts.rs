@@ -23,7 +23,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    /// An account with these values, for use in tests.
+    /// `Attempts` with these values, for use in tests.
     pub const fn new(count: u32, elapsed: Duration, may_have_run: bool, stop: StopReason) -> Self {
         Self { count, ..Self::single(may_have_run, elapsed, stop) }
     }
@@ -53,7 +53,7 @@ impl Attempts {
 
     /// Whether the server may have acted on any attempt.
     ///
-    /// When this is false, every attempt was turned away or never arrived.
+    /// When this is false, every attempt was refused or never arrived.
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
     }

@@ -13,7 +13,7 @@ tokio::task_local! {
 ///
 /// It travels as a request extension: a budget sets it for the layers beneath, and you can set it
 /// on a request yourself. It also reaches every call made inside a [`scope`](Self::scope). Of two
-/// deadlines the earlier holds.
+/// deadlines, the earlier applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline {
     pub(crate) head: Instant,

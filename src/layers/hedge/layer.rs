@@ -49,7 +49,7 @@ impl HedgeLayer {
         self
     }
 
-    /// Names the requests that have one usual latency and one allowance. Default: their origin.
+    /// Groups requests by a key. Each key has its own latency history and hedge allowance. Default: their origin.
     pub fn key_by(mut self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.settings).key = Some(Arc::new(key));
         self

@@ -58,7 +58,7 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.backoff.max = Some(delay))
         }
 
-        /// What each pause is multiplied by for the next. Default: 2.
+        /// The factor by which each delay is longer than the one before. Default: 2.
         ///
         /// # Panics
         /// If `factor` is under 1 or NaN.
@@ -203,8 +203,8 @@ macro_rules! setters {
             self.edit(move |s| s.hooks.predicate = Some(predicate.clone()))
         }
 
-        /// Called as a pause begins, with the number of the attempt that failed (from 1), how it
-        /// failed, and the length of the pause.
+        /// Calls `hook` before each retry's delay, with the number of the attempt that failed (from 1), how it
+        /// failed, and the length of the delay.
         pub fn on_retry(
             self,
             hook: impl Fn(u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
@@ -249,7 +249,7 @@ macro_rules! setters {
             self.edit(move |s| s.values.priority = priority)
         }
 
-        /// Names what a request's quota and throttle are kept by, such as its tenant or model.
+        /// Groups requests by a key, such as a tenant. Each key has its own retry quota and throttle.
         /// Default: its origin, and for the throttle also the model that its path or its body names.
         pub fn key_by(
             self,

@@ -52,8 +52,10 @@ impl Call {
         ) {
             Some(Blame::NeverFits) => failure.transient = false,
             Some(Blame::Call) => {
-                failure.hint =
-                    failure.hint.filter(|&hint| hint > self.schedule.backoff(&values.rules))
+                // The backoff takes a hint's place only if it is longer whatever the jitter.
+                let shortest =
+                    self.schedule.backoff(&values.rules).mul_f64(1.0 - values.rules.backoff.jitter);
+                failure.hint = failure.hint.filter(|&hint| hint > shortest);
             }
             Some(Blame::Limit) => failure.queued = true,
             None => {}

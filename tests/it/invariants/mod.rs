@@ -357,7 +357,9 @@ fn invariants_hold_under_random_faults() {
     let number =
         |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let first: u64 = number("SEED", 0);
-    for seed in first..first + number("CASES", 3000) {
+    // Seeds that have found a fault.
+    let rare = [1_281_824, 1_971_226];
+    for seed in rare.into_iter().chain(first..first + number("CASES", 3000)) {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.unwrap().block_on(case(seed));
