@@ -54,9 +54,9 @@ impl Schedule {
         has_room
     }
 
-    /// The next delay if there is no hint, before jitter.
-    pub(crate) fn backoff(&self, rules: &Rules) -> Duration {
-        rules.backoff.delay(self.delays, 0.0)
+    /// The next delay if there is no hint. `random` is from 0 (no jitter) to 1 (the most).
+    pub(crate) fn backoff(&self, rules: &Rules, random: f64) -> Duration {
+        rules.backoff.delay(self.delays, random)
     }
 
     /// The delay between `failure` and the next attempt. `random` is uniform in `0.0..1.0`.
@@ -87,7 +87,7 @@ impl Schedule {
                 hint + rules.backoff.spread(hint, random).min(room)
             }
             Some(_) if !rules.ignore_long_hints => return Err(StopReason::HintTooLong),
-            _ => rules.backoff.delay(self.delays, random),
+            _ => self.backoff(rules, random),
         };
         self.delays = self.delays.saturating_add(1);
         Some(delay.max(MIN_DELAY)).filter(|&delay| delay < time_left).ok_or(StopReason::Deadline)

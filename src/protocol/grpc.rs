@@ -14,7 +14,7 @@ const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 const DEADLINE_EXCEEDED: u8 = 4;
 const RESOURCE_EXHAUSTED: u8 = 8;
-const UNAVAILABLE: u8 = 14;
+pub(crate) const UNAVAILABLE: u8 = 14;
 
 /// Units of `grpc-timeout` in nanoseconds, finest first.
 const UNITS: [(char, u64); 6] = [

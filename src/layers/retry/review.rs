@@ -53,8 +53,7 @@ impl Call {
             Some(Blame::NeverFits) => failure.transient = false,
             Some(Blame::Call) => {
                 // The backoff takes a hint's place only if it is longer whatever the jitter.
-                let shortest =
-                    self.schedule.backoff(&values.rules).mul_f64(1.0 - values.rules.backoff.jitter);
+                let shortest = self.schedule.backoff(&values.rules, 1.0);
                 failure.hint = failure.hint.filter(|&hint| hint > shortest);
             }
             Some(Blame::Limit) => failure.queued = true,
@@ -146,8 +145,7 @@ impl Call {
     /// The delay before the next attempt at any endpoint. What `failure` asks for binds only its own.
     fn fail_over(&mut self, failure: &Failure, reach: Reach) -> Result<Duration, StopReason> {
         let (now, rules) = (self.now(), self.settings.values.rules);
-        let backoff = now
-            + self.schedule.backoff(&rules).mul_f64(1.0 - rules.backoff.jitter * fastrand::f64());
+        let backoff = now + self.schedule.backoff(&rules, fastrand::f64());
         let own = self.next_delay(failure);
         let Some(latest) = self.route.as_ref().and_then(|route| route.latest) else { return own };
         let moves_on = self.list().is_some()

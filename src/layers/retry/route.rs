@@ -10,7 +10,7 @@ use crate::layers::endpoints::{Detour, Endpoints};
 use crate::layers::policy::Settings;
 use crate::limits::health::{CallId, Fault, Health, Lease, Report, Turn};
 use crate::limits::throttle::Permit;
-use crate::protocol::body::ReplayBody;
+use crate::protocol::{body::ReplayBody, grpc};
 use http::{Request, Uri};
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -65,7 +65,9 @@ impl Route {
         };
         let mut turns = vec![Turn::Untried; count];
         let mut needs_body = Vec::new();
-        if let (Some((list, own)), None) = (&list, request.body.bytes()) {
+        if let Some((list, own)) = &list
+            && request.body.bytes().is_none()
+        {
             needs_body
                 .extend((0..count).filter(|&index| list.all[index].model != list.all[*own].model));
             needs_body.iter().for_each(|&index| turns[index] = Turn::Closed);
@@ -185,11 +187,10 @@ impl Route {
 
 /// Whether the server is out of service, as opposed to failing on this request.
 pub(super) fn is_unavailable(failure: Failure) -> bool {
-    const GRPC_UNAVAILABLE: u8 = 14;
     failure.starting_up
         || match failure.cause {
             Cause::Status(status) => matches!(status.as_u16(), 502 | 503),
-            Cause::Grpc(code) => code == GRPC_UNAVAILABLE,
+            Cause::Grpc(code) => code == grpc::UNAVAILABLE,
             Cause::Error(kind) => kind == ErrorKind::Connect,
         }
 }
