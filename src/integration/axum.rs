@@ -118,7 +118,8 @@ impl<F: Future<Output = Result<R, E>>, R: IntoResponse, E> Future for DeadlineFu
             }
         }
         this.inner.set(None);
-        observe::budget_exceeded(this.started.elapsed());
+        // The request came in, so it has no upstream.
+        observe::budget_exceeded(&Default::default(), this.started.elapsed());
         Poll::Ready(Ok(match this.grpc {
             // A gRPC client would read a 504 as `UNAVAILABLE`.
             true => [("content-type", "application/grpc"), ("grpc-status", "4")].into_response(),

@@ -3,6 +3,7 @@
 //! Of a request, only the method, the host and the port appear. A path can hold a token as a query can.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
+use crate::protocol::origin::port;
 use http::{Method, Uri};
 use std::time::Duration;
 use tracing::level_filters::LevelFilter;
@@ -95,18 +96,12 @@ pub(crate) fn resume(uri: &Uri, offset: u64) {
 }
 
 /// A budget ran out with no retry layer beneath it to say so.
-pub(crate) fn budget_exceeded(elapsed: Duration) {
+pub(crate) fn budget_exceeded(uri: &Uri, elapsed: Duration) {
     let reason = StopReason::Deadline.label();
     #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_stops_total", "reason" => reason, "upstream" => "unknown")
+    metrics::counter!("backstop_stops_total", "reason" => reason, "upstream" => upstream(uri))
         .increment(1);
-    tracing::warn!(?elapsed, reason, "giving up");
-}
-
-/// One of a fixed few, whatever the server sends.
-fn port(uri: &Uri) -> Option<u16> {
-    uri.host()
-        .map(|_| uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 }))
+    tracing::warn!(host = uri.host(), port = port(uri), ?elapsed, reason, "giving up");
 }
 
 #[cfg(feature = "metrics")]
@@ -116,6 +111,7 @@ fn upstream(uri: &Uri) -> &'static str {
     })
 }
 
+/// One of a fixed few, whatever the server sends.
 #[cfg(feature = "metrics")]
 fn label(cause: Cause) -> &'static str {
     use crate::core::error::ErrorKind;

@@ -3,6 +3,7 @@
 use http::Uri;
 use http::header::HOST;
 use http::request::Parts;
+use http::uri::{Authority, Scheme};
 
 /// The request's scheme, host and port, without any credentials.
 pub(crate) fn origin(request: &Parts) -> String {
@@ -12,6 +13,30 @@ pub(crate) fn origin(request: &Parts) -> String {
 
 pub(crate) fn origin_of(uri: &Uri) -> String {
     with_host(uri, uri.host().unwrap_or_default())
+}
+
+/// The port that a request for `uri` goes to, if it names a host.
+pub(crate) fn port(uri: &Uri) -> Option<u16> {
+    let usual = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    uri.host().map(|_| uri.port_u16().unwrap_or(usual))
+}
+
+/// The part of a URI that names its server, kept for an event that may be emitted later.
+#[derive(Default)]
+pub(crate) struct Upstream(Option<(Scheme, Authority)>);
+
+impl Upstream {
+    #[inline]
+    pub(crate) fn of(uri: &Uri) -> Self {
+        Self(uri.scheme().cloned().zip(uri.authority().cloned()))
+    }
+
+    pub(crate) fn uri(&self) -> Uri {
+        let uri = self.0.clone().and_then(|(scheme, authority)| {
+            Uri::builder().scheme(scheme).authority(authority).path_and_query("/").build().ok()
+        });
+        uri.unwrap_or_default()
+    }
 }
 
 fn with_host(uri: &Uri, host: &str) -> String {

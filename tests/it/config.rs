@@ -39,6 +39,7 @@ fn every_mistake_is_an_error_that_names_its_key_and_no_secret() {
         (r#""jitter": 2"#, "jitter: must be from 0 to 1"),
         (r#""backoff_factor": 0.5"#, "backoff_factor:"),
         (r#""retry_statuses": [500, 5]"#, "retry_statuses[1]:"),
+        (r#""upstream": "me:SECRET@qdrant:6334""#, "upstream: must be a URL"),
         (r#""store": "redis""#, "store:"),
         (r#""routes": {"read": ["search"]}"#, "routes: route \"search\""),
         (

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use tower::{Layer, ServiceBuilder};
 use tower_backstop::{Error, ErrorKind, Overrides, RetryLayer, StopReason::*, TimeoutBudgetLayer};
+use tower_backstop::{Repeat, preset};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
@@ -223,4 +224,59 @@ async fn a_message_does_not_repeat_itself() {
         error.to_string(),
         "attempt timed out (3 attempts in 4.5s; stopped: attempts used up)"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_event_and_metric_names_its_upstream() {
+    #[cfg(feature = "metrics")]
+    let recorder = metrics_util::debugging::DebuggingRecorder::new();
+    #[cfg(feature = "metrics")]
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let log = traced(async {
+        let secret = || request("GET https://me:secret@server/secret");
+        let stalled = || Mock::new([status(200).body([Piece::Stall])]);
+        let budget = TimeoutBudgetLayer::new(secs(1));
+        budget.layer(Mock::new([hang()])).request(secret()).await.unwrap_err();
+        text(budget.layer(stalled()).request(secret()).await.unwrap()).await.unwrap_err();
+
+        let named = preset::interactive().upstream("https://server".parse().unwrap());
+        text(named.clone().service(stalled()).request(secret()).await.unwrap()).await.unwrap_err();
+        let refuse = || async { Err::<(), _>(io::Error::from(io::ErrorKind::ConnectionRefused)) };
+        named.run(Repeat::Read, refuse).await.unwrap_err();
+    });
+    let log = log.await;
+    let events = Vec::from_iter(log.lines().filter(|line| !line.contains("DEBUG")));
+    assert_eq!(events.len(), 5, "{log}");
+    assert!(events.iter().all(|line| line.contains("host=\"server\" port=443")), "{log}");
+    assert!(!log.contains("secret"), "{log}");
+    #[cfg(feature = "metrics")]
+    for (key, ..) in recorder.snapshotter().snapshot().into_vec() {
+        assert!(key.key().labels().any(|label| label.value() == "https://server:443"), "{key:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_upstream_has_its_own_throttle_and_never_replaces_a_requests_own() {
+    let throttle = tower_backstop::Throttle::new();
+    for url in ["http://a", "http://b"] {
+        let preset = preset::api().throttle(throttle.clone()).upstream(url.parse().unwrap());
+        preset.run(Repeat::Read, || async { io::Result::Ok(()) }).await.unwrap();
+        preset.service(Mock::new([status(200)])).request(get()).await.unwrap();
+    }
+    let keys =
+        std::collections::BTreeSet::from_iter(throttle.snapshot().into_iter().map(|it| it.key));
+    assert_eq!(Vec::from_iter(keys), ["http://a:80", "http://b:80", "http://server:80"]);
+    assert!(refusal(|| preset::api().upstream("a:80".parse().unwrap())).contains("upstream"));
+}
+
+#[test]
+fn our_error_is_found_inside_anyhow() {
+    let ours = || Error::new(ErrorKind::Connect);
+    for error in [
+        anyhow::Error::from(ours()),
+        anyhow::Error::from(ours()).context("embedding"),
+        anyhow::Error::from(io::Error::other(ours())).context("embedding"),
+    ] {
+        assert_eq!(Error::find(error.as_ref()).map(Error::kind), Some(ErrorKind::Connect));
+    }
 }

@@ -10,7 +10,7 @@ use crate::providers::VectorStore;
 use sections::{Limits, List, Table};
 use serde::de::{Deserialize, Deserializer, Error};
 use std::num::NonZeroU32;
-use values::{Factor, Fraction, Status, Time, Timeout};
+use values::{Factor, Fraction, Status, Time, Timeout, Url};
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,6 +85,7 @@ config! {
     assume_repeatable: bool => |p, on| if on { p.assume_repeatable() } else { p },
     assume_no_redirects: bool => |p, on| if on { p.assume_no_redirects() } else { p },
     inference_routes: bool => |p, on| if on { p.routes(Routes::inference()) } else { p },
+    upstream: Url => |p, url| p.upstream(url.0),
     retry_quota: bool => Preset::retry_quota,
     background: bool => |p, on| p.priority(if on { Priority::Background } else { Priority::Normal }),
     throttle: Limits => |p, limits| p.throttle(Throttle::from(limits)),

@@ -17,6 +17,20 @@ impl TryFrom<String> for Time {
     }
 }
 
+/// A URL with a scheme and a host.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Url(pub(super) http::Uri);
+
+impl TryFrom<String> for Url {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = text.parse().ok().filter(|url: &http::Uri| url.scheme().is_some());
+        url.map(Self).ok_or("must be a URL with a scheme and a host")
+    }
+}
+
 /// Declares a wrapper that holds only the values which pass a test.
 macro_rules! checked {
     ($name:ident($from:ty = $text:literal), $is_valid:expr, $message:literal) => {

@@ -2,6 +2,7 @@ use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm::Alarm, deadline::Deadline, time::earlier};
 use crate::layers::observe;
+use crate::protocol::origin::Upstream;
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::{body::ResponseBody, classify::is_upgrade, transport};
 use http::{Method, Request, Response};
@@ -21,6 +22,7 @@ pin_project! {
         #[pin]
         alarm: Alarm,
         method: Method,
+        upstream: Upstream,
         started: Instant,
         deadline: Option<Deadline>,
         hop: redirect::NextHop,
@@ -46,6 +48,7 @@ impl<S, B, F> ResponseFuture<S, B, F> {
     ) -> Self {
         Self {
             method: request.method().clone(),
+            upstream: Upstream::of(request.uri()),
             state: State::Ready { service, request: Some(request) },
             alarm: Alarm::default(),
             started,
@@ -131,14 +134,15 @@ where
                 }));
                 let body_deadline =
                     attempts.body_deadline.filter(|_| !is_upgrade(this.method, response.status()));
-                Ok(response
-                    .map(|body| ResponseBody::timed(body, Attempts { body_deadline, ..attempts })))
+                let (attempts, upstream) =
+                    (Attempts { body_deadline, ..attempts }, std::mem::take(this.upstream));
+                Ok(response.map(|body| ResponseBody::timed(body, attempts, upstream)))
             }
             Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
                 transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
             })),
             None => {
-                observe::budget_exceeded(started.elapsed());
+                observe::budget_exceeded(&this.upstream.uri(), started.elapsed());
                 Err(Error::new(ErrorKind::DeadlineExceeded)
                     .with_attempts(own(StopReason::Deadline)))
             }

@@ -249,6 +249,18 @@ macro_rules! setters {
             self.edit(move |s| s.values.priority = priority)
         }
 
+        /// Names the server for calls that have no URL of their own, which are those through a tonic
+        /// channel or [`Preset::run`](crate::Preset::run). It labels their events and metrics, and
+        /// selects their retry quota and throttle. It does not change where they are sent.
+        ///
+        /// # Panics
+        /// If `url` does not have a scheme and a host.
+        #[track_caller]
+        pub fn upstream(self, url: http::Uri) -> Self {
+            assert!(url.scheme().is_some(), "upstream must be a URL with a scheme and a host");
+            self.edit(move |s| s.values.upstream = Some(url.clone()))
+        }
+
         /// Groups requests by a key, such as a tenant. Each key has its own retry quota and throttle.
         /// Default: its origin, and for the throttle also the model that its path or its body names.
         pub fn key_by(

@@ -5,8 +5,9 @@ use crate::core::{attempts::Cause, schedule::Rules};
 use crate::layers::endpoints::Endpoints;
 use crate::limits::throttle::{Priority, Throttle};
 use crate::limits::{health::Health, quota::Quota, table::Table};
-use crate::protocol::origin::origin;
+use crate::protocol::origin::{origin, origin_of};
 use crate::protocol::{body::Replay, classify::Statuses, connection::Versions, routes::Routes};
+use http::Uri;
 use http::request::Parts;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -46,6 +47,7 @@ pub(crate) struct Values {
     pub(crate) use_quota: bool,
     pub(crate) fail_fast: bool,
     pub(crate) priority: Priority,
+    pub(crate) upstream: Option<Uri>,
 }
 
 #[derive(Clone, Default)]
@@ -89,6 +91,7 @@ impl Default for Values {
             use_quota: true,
             fail_fast: false,
             priority: Priority::Normal,
+            upstream: None,
         }
     }
 }
@@ -96,11 +99,21 @@ impl Default for Values {
 impl Settings {
     /// What a request's quota and health are kept by, unless it is in a list.
     pub(crate) fn key(&self, head: &Parts) -> String {
-        self.hooks.key.as_ref().map_or_else(|| origin(head), |key| key(head))
+        self.hooks.key.as_ref().map_or_else(|| self.values.origin(head), |key| key(head))
     }
 }
 
 impl Values {
+    /// The configured upstream, if a request for `uri` does not name its own.
+    #[inline]
+    pub(crate) fn upstream_for(&self, uri: &Uri) -> Option<&Uri> {
+        self.upstream.as_ref().filter(|_| uri.host().is_none())
+    }
+
+    pub(crate) fn origin(&self, head: &Parts) -> String {
+        self.upstream_for(&head.uri).map_or_else(|| origin(head), origin_of)
+    }
+
     #[inline]
     pub(crate) fn attempt_timeout(&self, is_stream: impl FnOnce() -> bool) -> Duration {
         self.stream_attempt_timeout.filter(|_| is_stream()).unwrap_or(self.attempt_timeout)

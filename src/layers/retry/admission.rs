@@ -6,7 +6,6 @@ use crate::core::{attempts::StopReason, time::expiry};
 use crate::layers::observe;
 use crate::limits::health::{Choice, MAX_INTERVAL, MIN_INTERVAL, Outage, Turn, Wish};
 use crate::limits::throttle::Race;
-use crate::protocol::origin::origin;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -161,10 +160,10 @@ impl Call {
                 with_model(self.key(endpoint))
             };
             let label = || {
-                with_model(
-                    self.list()
-                        .map_or_else(|| origin(&self.request.head), |list| list.label(endpoint)),
-                )
+                with_model(self.list().map_or_else(
+                    || self.settings.values.origin(&self.request.head),
+                    |list| list.label(endpoint),
+                ))
             };
             throttle.enter(&key, label, demand, self.head_deadline(), race)
         };

@@ -145,7 +145,9 @@ impl Call {
     /// A URL of the server that the latest attempt went to.
     #[inline]
     pub(super) fn upstream(&self) -> &Uri {
-        self.route.as_ref().and_then(|route| route.base()).unwrap_or(&self.request.head.uri)
+        let uri = &self.request.head.uri;
+        let endpoint = self.route.as_ref().and_then(|route| route.base());
+        endpoint.or_else(|| self.settings.values.upstream_for(uri)).unwrap_or(uri)
     }
 
     /// Counts an attempt that is being sent.
@@ -193,7 +195,7 @@ impl Call {
             attempts.body_deadline = self.deadline.and_then(|deadline| deadline.of_body(is_stream));
             let idle_timeout = self.settings.values.idle_timeout(is_stream);
             let permit = self.permit.take_if(|_| is_stream());
-            response.body_mut().limit(attempts, idle_timeout, permit);
+            response.body_mut().limit(attempts, idle_timeout, permit, self.upstream());
         }
         response.extensions_mut().insert(attempts);
         self.request.body.release();

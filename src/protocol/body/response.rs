@@ -6,7 +6,9 @@ use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::time::{earlier, expiry};
 use crate::limits::throttle::{Permit, watched};
+use crate::protocol::origin::{Upstream, port};
 use bytes::{Buf, Bytes};
+use http::Uri;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use std::pin::Pin;
@@ -26,6 +28,7 @@ pin_project! {
         direct: Option<B>,
         ahead: Option<Pin<Box<ReadAhead<B>>>>,
         attempts: Attempts,
+        upstream: Upstream,
         idle_timeout: Duration,
         // Boxed so that the body is small and `Unpin`, and made only if a read has to wait.
         alarm: Option<Pin<Box<Alarm>>>,
@@ -44,8 +47,8 @@ impl<B> ResponseBody<B> {
 
     /// `body` under the deadline that `attempts` carries.
     #[inline]
-    pub(crate) fn timed(body: B, attempts: Attempts) -> Self {
-        Self { direct: Some(body), attempts, ..Self::default() }
+    pub(crate) fn timed(body: B, attempts: Attempts, upstream: Upstream) -> Self {
+        Self { direct: Some(body), attempts, upstream, ..Self::default() }
     }
 
     /// Starts the limits: the idle timeout, and the deadline that `attempts` carries.
@@ -55,7 +58,11 @@ impl<B> ResponseBody<B> {
         attempts: Attempts,
         idle_timeout: Duration,
         permit: Option<Permit>,
+        upstream: &Uri,
     ) {
+        if self.ahead.as_ref().is_none_or(|ahead| !ahead.has_ended()) {
+            self.upstream = Upstream::of(upstream);
+        }
         self.permit = permit;
         self.attempts = attempts;
         self.idle_timeout = idle_timeout;
@@ -81,7 +88,8 @@ impl<B> ResponseBody<B> {
     }
 
     fn time_out(self: Pin<&mut Self>, kind: ErrorKind) -> Error {
-        tracing::warn!(cause = %kind, "response body timed out");
+        let uri = self.upstream.uri();
+        tracing::warn!(host = uri.host(), port = port(&uri), cause = %kind, "response body timed out");
         self.fail(Error::new(kind))
     }
 
@@ -183,6 +191,7 @@ impl<B> Default for ResponseBody<B> {
             direct: None,
             ahead: None,
             attempts: Attempts::single(true, Duration::ZERO, StopReason::Success),
+            upstream: Upstream::default(),
             idle_timeout: Duration::MAX,
             alarm: None,
             waiting_until: None,
