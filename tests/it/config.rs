@@ -40,6 +40,7 @@ fn every_mistake_is_an_error_that_names_its_key_and_no_secret() {
         (r#""backoff_factor": 0.5"#, "backoff_factor:"),
         (r#""retry_statuses": [500, 5]"#, "retry_statuses[1]:"),
         (r#""upstream": "me:SECRET@qdrant:6334""#, "upstream: must be a URL"),
+        (r#""priority": "low""#, "priority: unknown variant"),
         (r#""store": "redis""#, "store:"),
         (r#""routes": {"read": ["search"]}"#, "routes: route \"search\""),
         (
@@ -68,4 +69,32 @@ fn every_mistake_is_an_error_that_names_its_key_and_no_secret() {
     }
     let error = serde_json::from_str::<Preset>(r#"{"preset": "vector_store"}"#).unwrap_err();
     assert!(error.to_string().starts_with("store:"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn yaml_is_read_and_its_mistakes_are_named() {
+    let text = "
+preset: vector_store
+store: qdrant
+priority: background
+jitter: 0
+initial_backoff: 1m 30s
+budget: unlimited
+throttle:
+  max_requests: [{ limit: 500, per: 1m }]
+endpoints:
+  - ordered:
+      - url: http://server
+        headers:
+          api-key: { env: CARGO_PKG_NAME }
+          x-version: '2'
+";
+    let mock = Mock::new([status(500), status(200)]);
+    let client = serde_saphyr::from_str::<Preset>(text).unwrap().service(mock.clone());
+    client.request(request("POST /collections/a/points/query")).await.unwrap();
+    assert_eq!(mock.times(), [0, 90_000]);
+    assert_eq!(mock.headers("api-key"), ["tower-backstop"; 2]);
+
+    let error = serde_saphyr::from_str::<Preset>(&text.replace("limit: 500", "limit: 0"));
+    assert!(error.unwrap_err().to_string().contains("throttle.max_requests[0].limit:"));
 }

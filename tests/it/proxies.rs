@@ -3,7 +3,8 @@ use crate::support::*;
 use hyper_util::client::proxy::matcher::Matcher;
 use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tower_backstop::{integration::Connector, preset};
+use tower_backstop::integration::{Connector, hyper_client};
+use tower_backstop::preset;
 
 #[tokio::test]
 async fn https_is_tunnelled_through_a_proxy_unless_it_is_excepted() {
@@ -40,4 +41,24 @@ async fn https_is_tunnelled_through_a_proxy_unless_it_is_excepted() {
         "{head}"
     );
     assert_eq!(first_byte, 0x16, "a TLS handshake follows");
+}
+
+/// The environment belongs to the whole process, so the client runs in a child process.
+#[tokio::test]
+async fn the_ready_client_reads_the_proxy_variables() {
+    if let Ok(url) = std::env::var("PROXY_TEST_URL") {
+        let client = preset::api().max_attempts(1).service(hyper_client());
+        client.request(request(&format!("GET {url}"))).await.unwrap_err();
+        return;
+    }
+    let proxy = Server::raw(|_, _| async {}).await;
+    let origin = Server::raw(|_, _| async {}).await;
+    for (except, expected) in [("", (1, 0)), ("127.0.0.1", (1, 1))] {
+        let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+        child.arg("the_ready_client_reads_the_proxy_variables").env_clear();
+        child.env("PROXY_TEST_URL", origin.url("/").replace("http:", "https:"));
+        child.env("HTTPS_PROXY", proxy.url("")).env("NO_PROXY", except);
+        assert!(child.output().await.unwrap().status.success());
+        assert_eq!((proxy.connections(), origin.connections()), expected);
+    }
 }

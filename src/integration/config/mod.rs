@@ -36,6 +36,16 @@ enum StoreName {
 #[derive(serde::Deserialize)]
 struct Store(#[serde(with = "StoreName")] VectorStore);
 
+#[derive(serde::Deserialize)]
+#[serde(remote = "Priority", rename_all = "snake_case")]
+enum PriorityName {
+    Normal,
+    Background,
+}
+
+#[derive(serde::Deserialize)]
+struct Class(#[serde(with = "PriorityName")] Priority);
+
 /// Declares `Config`, with an optional key for each setting and the way that it is applied.
 macro_rules! config {
     ($($key:ident: $type:ty => $apply:expr,)*) => {
@@ -87,7 +97,7 @@ config! {
     inference_routes: bool => |p, on| if on { p.routes(Routes::inference()) } else { p },
     upstream: Url => |p, url| p.upstream(url.0),
     retry_quota: bool => Preset::retry_quota,
-    background: bool => |p, on| p.priority(if on { Priority::Background } else { Priority::Normal }),
+    priority: Class => |p, class| p.priority(class.0),
     throttle: Limits => |p, limits| p.throttle(Throttle::from(limits)),
 }
 
