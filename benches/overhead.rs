@@ -23,7 +23,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
-use tower_backstop::{RetryLayer, RetryPolicy, TimeoutBudgetLayer, preset};
+use tower_backstop::{Endpoint, Endpoints, RetryLayer, RetryPolicy, TimeoutBudgetLayer, preset};
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
 const BUDGET: Duration = Duration::from_secs(30);
@@ -142,12 +142,21 @@ fn contenders() -> Vec<(&'static str, Contender)> {
         drop(black_box(request));
         response
     });
+    let urls = ["api", "second", "third"].map(|host| format!("https://{host}.example/v1"));
+    let replicas = Endpoints::balanced(urls.map(|url| Endpoint::new(url.parse().unwrap())))
+        .share_credentials();
     vec![
         ("no layer", contender(INNER)),
         ("tower timeout + retry + timeout", contender(tower.service(INNER))),
         ("backstop budget + retry", contender(backstop().service(INNER))),
         ("backstop budget + retry, HTTP/2", contender(backstop().service(Inner(Version::HTTP_2)))),
         ("backstop preset::api()", contender(preset::api().service(INNER))),
+        ("backstop preset::llm()", contender(preset::llm().service(INNER))),
+        ("backstop preset::batch()", contender(preset::batch().service(INNER))),
+        (
+            "backstop api(), three replicas",
+            contender(preset::api().endpoints(replicas).service(INNER)),
+        ),
         ("backon + tokio timeouts", contender(backon)),
         ("tower-resilience", contender(resilience.service(INNER))),
         ("floor: copy the head, read the clock", contender(floor)),

@@ -59,6 +59,10 @@ pub(crate) fn read<'a>(
     headers: &HeaderMap,
     known: impl Iterator<Item = &'a LimitHeaders>,
 ) -> Vec<Reading> {
+    // Every form has this word in its names, and one pass is quicker than looking each of them up.
+    if !headers.keys().any(|name| name.as_str().contains("limit")) {
+        return Vec::new();
+    }
     let mut readings =
         Vec::from_iter(known.copied().chain(COMMON).filter_map(|form| triple(headers, form)));
     readings.extend(ietf(headers));

@@ -46,7 +46,7 @@ impl Prompt {
         let Ok(fields) = serde_json::from_slice::<Object<'_>>(body) else {
             // A server may read what we cannot: compressed JSON, or JSON with a NaN in it.
             return Self {
-                has_effects: !body.is_ascii() || body.contains(&b'{'),
+                has_effects: !body.is_ascii() || memchr::memchr(b'{', body).is_some(),
                 ..Self::default()
             };
         };

@@ -41,7 +41,9 @@ impl Endpoints {
         if !keeps_credentials {
             credentials::strip(&mut head.headers);
         }
-        head.headers.extend(target.headers.clone());
+        for (name, value) in &target.headers {
+            head.headers.insert(name, value.clone());
+        }
         head.extensions.insert(Aimed(to));
 
         let body = Bytes::from(

@@ -13,6 +13,8 @@ const MAX_ENDPOINTS: usize = 256;
 #[must_use]
 pub struct Endpoints {
     pub(crate) all: Arc<[Endpoint]>,
+    /// What the quota and the throttle keep each endpoint by.
+    pub(crate) keys: Arc<[String]>,
     pub(crate) health: Arc<Health>,
     pub(super) shares_credentials: bool,
 }
@@ -50,7 +52,8 @@ impl Endpoints {
                 all.len()
             ));
         }
-        Ok(Self { health: Health::new(all.len(), balanced), all, shares_credentials: false })
+        let keys = all.iter().map(|endpoint| key(endpoint, &all)).collect();
+        Ok(Self { health: Health::new(all.len(), balanced), keys, all, shares_credentials: false })
     }
 
     /// The list that `uri` belongs to, and the endpoint with the longest base that it is under. Of
@@ -65,31 +68,29 @@ impl Endpoints {
         .max_by_key(|&(list, index)| list.all[index].path().len())
     }
 
-    /// What the quota and the throttle keep an endpoint by. It is the same in every process, and is
-    /// just the origin unless that would not tell it from another account or another endpoint.
-    pub(crate) fn key(&self, index: usize) -> String {
-        let endpoint = &self.all[index];
-        if endpoint.headers.is_empty() && !self.shares_origin(index) {
-            return endpoint.origin.clone();
-        }
-        let mut hasher = DefaultHasher::new();
-        endpoint.path().hash(&mut hasher);
-        endpoint
-            .headers
-            .iter()
-            .for_each(|(name, value)| (name.as_str(), value.as_bytes()).hash(&mut hasher));
-        format!("{}#{:016x}", endpoint.origin, hasher.finish())
-    }
-
     /// What events and metrics call an endpoint.
     pub(crate) fn label(&self, index: usize) -> String {
-        let origin = &self.all[index].origin;
-        if self.shares_origin(index) { format!("{origin}#{index}") } else { origin.clone() }
+        let Endpoint { origin, .. } = &self.all[index];
+        if is_shared(origin, &self.all) { format!("{origin}#{index}") } else { origin.clone() }
     }
+}
 
-    fn shares_origin(&self, index: usize) -> bool {
-        self.all.iter().filter(|other| other.origin == self.all[index].origin).count() > 1
+/// An endpoint's key is the same in every process. It is just the origin, unless that would not tell
+/// the endpoint from another one, or from another API key's use of that origin.
+fn key(endpoint: &Endpoint, all: &[Endpoint]) -> String {
+    if endpoint.headers.is_empty() && !is_shared(&endpoint.origin, all) {
+        return endpoint.origin.clone();
     }
+    let mut hasher = DefaultHasher::new();
+    endpoint.path().hash(&mut hasher);
+    for (name, value) in &endpoint.headers {
+        (name.as_str(), value.as_bytes()).hash(&mut hasher);
+    }
+    format!("{}#{:016x}", endpoint.origin, hasher.finish())
+}
+
+fn is_shared(origin: &str, all: &[Endpoint]) -> bool {
+    all.iter().filter(|endpoint| endpoint.origin == origin).count() > 1
 }
 
 impl fmt::Debug for Endpoints {

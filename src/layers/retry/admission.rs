@@ -81,7 +81,9 @@ impl Call {
             outage_probes,
         };
         let choice = route.health.choose(&wish, now);
-        if let (Choice::LeastBad(_), Some(outage)) = (&choice, route.health.outage()) {
+        if matches!(choice, Choice::LeastBad(_))
+            && let Some(outage) = route.health.outage()
+        {
             if values.fail_fast {
                 return Err(StopReason::CircuitOpen);
             }
@@ -134,8 +136,8 @@ impl Call {
         let head = &self.request.head;
         match (self.list(), &self.settings.hooks.key) {
             (None, _) => self.settings.key(head),
-            (Some(list), None) => list.key(endpoint),
-            (Some(list), Some(key)) => format!("{} {}", list.key(endpoint), key(head)),
+            (Some(list), None) => list.keys[endpoint].clone(),
+            (Some(list), Some(key)) => format!("{} {}", list.keys[endpoint], key(head)),
         }
     }
 
