@@ -37,7 +37,7 @@ struct Args {
     /// The limit on each attempt, and on silence in the body
     #[arg(long, default_value = "10s", value_parser = duration)]
     attempt_timeout: Duration,
-    /// The first pause
+    /// The first delay
     #[arg(long, default_value = "500ms", value_parser = duration)]
     backoff: Duration,
     /// The longest Retry-After to obey

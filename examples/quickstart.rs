@@ -1,4 +1,4 @@
-//! Five calls to a flaky server, with each attempt, pause and result.
+//! Five calls to a flaky server, with each attempt, delay and result.
 //!
 //! `cargo run --example quickstart`
 
@@ -21,7 +21,7 @@ async fn main() -> Result<(), BoxError> {
     let policy = RetryPolicy::default()
         .attempt_timeout(Duration::from_secs(1))
         .before_attempt(|attempt, _| println!("  attempt {attempt}"))
-        .on_retry(|_, cause, pause| println!("    {cause}; pausing {pause:.2?}"));
+        .on_retry(|_, cause, delay| println!("    {cause}; retrying in {delay:.2?}"));
     let client = ServiceBuilder::new()
         .layer(TimeoutBudgetLayer::new(Duration::from_secs(2)))
         .layer(RetryLayer::new(policy))

@@ -167,7 +167,7 @@ async fn backon(server: Server, item: usize, attempts: usize) -> bool {
     };
     attempt
         .retry(backoff)
-        .adjust(|hint, pause| pause.map(|pause| hint.unwrap_or(pause)))
+        .adjust(|hint, delay| delay.map(|delay| hint.unwrap_or(delay)))
         .await
         .is_ok()
 }

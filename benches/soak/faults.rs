@@ -93,12 +93,12 @@ pub async fn run(http2: bool, calls: usize) -> String {
                     request(&format!("{} http://{address}/{id}", ["PUT", "POST"][id % 2]));
                 let call = client.request(request.map(|_| pieces(halves(id, None))));
                 let outcome = timeout(BUDGET + secs(2), call).await.expect("no call hangs");
-                let account = attempts(&outcome);
+                let counted = attempts(&outcome);
                 assert!(
-                    account.may_have_run() || ledger.runs[id].load(Relaxed) == 0,
+                    counted.may_have_run() || ledger.runs[id].load(Relaxed) == 0,
                     "what ran is reported"
                 );
-                if account.stop_reason() == StopReason::Success {
+                if counted.stop_reason() == StopReason::Success {
                     assert_eq!(text(outcome.unwrap()).await.unwrap(), content(id));
                 } else {
                     failed[id % 2] += 1;

@@ -29,6 +29,6 @@ fn main() {
         }
     }
     for calls in [10_000, 100_000] {
-        println!("{calls} calls paused: {}", alone(memory::paused(calls)));
+        println!("{calls} calls waiting: {}", alone(memory::waiting(calls)));
     }
 }

@@ -1,4 +1,4 @@
-//! What paused calls and large bodies hold.
+//! What waiting calls and large bodies hold.
 
 use crate::support::net::{Server, client};
 use crate::support::*;
@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use tower::{BoxError, service_fn};
 use tower_backstop::preset;
 
-/// Heap for each paused call, beyond a request and a response that are merely kept.
-pub async fn paused(calls: usize) -> String {
+/// Heap for each waiting call, beyond a request and a response that are merely kept.
+pub async fn waiting(calls: usize) -> String {
     let busy = || {
         Response::builder()
             .status(503)
@@ -31,11 +31,11 @@ pub async fn paused(calls: usize) -> String {
 
     let client = stack(secs(600), exact(), service_fn(|_| async { Ok::<_, Infallible>(busy()) }));
     let (before, started) = (HEAP.current_usage(), Instant::now());
-    let mut paused = Vec::with_capacity(calls);
+    let mut waiting = Vec::with_capacity(calls);
     for _ in 0..calls {
         let mut call = Box::pin(client.request(post()));
         assert!(futures_util::poll!(tokio::task::unconstrained(&mut call)).is_pending());
-        paused.push(call);
+        waiting.push(call);
     }
     let held = held_by(before) - baseline;
     assert!(held <= 4096, "{held} bytes a call");

@@ -14,8 +14,8 @@ use tower_backstop::{Attempts, Backstop, Cause};
 
 pub type Client = Backstop<HyperClient>;
 
-pub fn print_retry(attempt: u32, cause: Cause, pause: std::time::Duration) {
-    println!("  (attempt {attempt}: {cause}; pausing {pause:.2?})");
+pub fn print_retry(attempt: u32, cause: Cause, delay: std::time::Duration) {
+    println!("  (attempt {attempt}: {cause}; retrying in {delay:.2?})");
 }
 
 /// Serves `app` on loopback until the program ends, and gives its URL.

@@ -111,7 +111,7 @@ impl Alarm {
 
     /// Polls `inner` as the host of its alarms. Gives `None` once `deadline` has passed.
     ///
-    /// `inner` is always polled once more after that, so its own account of the timeout wins.
+    /// `inner` is always polled once more after that, so it can report the timeout itself.
     #[inline]
     pub(crate) fn poll_within<T>(
         mut self: Pin<&mut Self>,

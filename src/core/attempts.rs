@@ -1,4 +1,4 @@
-//! The account of a call that its response or error carries.
+//! What a response or an error says about the attempts behind it.
 
 use crate::core::error::ErrorKind;
 use http::StatusCode;
@@ -28,7 +28,7 @@ impl Attempts {
         Self { count, ..Self::single(may_have_run, elapsed, stop) }
     }
 
-    /// The account of a layer that makes at most one attempt.
+    /// The attempts of a layer that makes at most one attempt.
     pub(crate) const fn single(sent: bool, elapsed: Duration, stop: StopReason) -> Self {
         Self {
             count: sent as u32,

@@ -26,7 +26,7 @@ pub(crate) struct Failure {
     /// Whether it is final at this endpoint but need not be at another, as a rejected key is.
     pub(crate) rejected: bool,
     /// Whether it is part of an outage that the call waits out, and so uses up no attempt.
-    pub(crate) excused: bool,
+    pub(crate) waited_out: bool,
     /// How long the server asked us to wait.
     pub(crate) hint: Option<Duration>,
 }
@@ -41,7 +41,7 @@ impl Failure {
             starting_up: false,
             queued: false,
             rejected: false,
-            excused: false,
+            waited_out: false,
             hint: None,
         }
     }

@@ -71,7 +71,7 @@ impl Schedule {
         if !failure.transient {
             return Err(StopReason::NotTransient);
         }
-        let free = failure.excused || (failure.starting_up && elapsed < rules.startup_wait);
+        let free = failure.waited_out || (failure.starting_up && elapsed < rules.startup_wait);
         self.used = self.used.saturating_add((!free).into());
         if self.used >= rules.max_attempts {
             return Err(StopReason::AttemptsUsedUp);

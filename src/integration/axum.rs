@@ -1,4 +1,4 @@
-//! A server's promise to answer in time.
+//! A deadline for each request to an axum server.
 
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm::Alarm, attempts::StopReason, deadline::Deadline};

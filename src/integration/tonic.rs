@@ -2,7 +2,7 @@
 
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind, chain};
-use crate::layers::endpoints::{Aimed, Endpoints};
+use crate::layers::endpoints::{EndpointIndex, Endpoints};
 use crate::protocol::body::{Replay, ReplayBody};
 use crate::protocol::grpc::{self, GrpcCall};
 use bytes::Bytes;
@@ -163,7 +163,7 @@ impl<C: Service<Request<B>> + Clone, B> Service<Request<B>> for Channels<C> {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let index = request.extensions().get().map_or(0, |&Aimed(index)| index);
+        let index = request.extensions().get().map_or(0, |&EndpointIndex(index)| index);
         Oneshot::new(self.0[index].clone(), request)
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn retry(method: &Method, uri: &Uri, attempt: u32, cause: Cause, dela
 }
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-pub(crate) fn paused(uri: &Uri, delay: Duration) {
+pub(crate) fn delayed(uri: &Uri, delay: Duration) {
     #[cfg(feature = "metrics")]
     metrics::histogram!("backstop_pause_seconds", "upstream" => upstream(uri)).record(delay);
 }

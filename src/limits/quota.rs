@@ -1,7 +1,7 @@
 //! The retry quota: a token bucket for each key, which retries draw on and successes fill.
 //!
 //! A fixed share of traffic cannot tell an outage from a blip that many calls met at once. This
-//! can, because a retry that succeeds costs nothing, and a server that is well again lifts the limit.
+//! can, because a retry that succeeds costs nothing, and a server that is healthy again lifts the limit.
 
 use super::table::Table;
 use crate::core::sync::lock;
@@ -15,8 +15,8 @@ const CAPACITY: f64 = 100.0;
 const REFILL: f64 = 10.0;
 /// Tokens a second once the server counts as down.
 const REFILL_WHEN_DOWN: f64 = 2.0;
-/// Successes in a row after which the server counts as well, and retries are free.
-const WELL_AFTER: i32 = 16;
+/// Successes in a row after which the server counts as healthy, and retries are free.
+const HEALTHY_AFTER: i32 = 16;
 /// Failures in a row after which the server counts as down.
 const DOWN_AFTER: i32 = 200;
 /// By then any bucket has filled by itself.
@@ -32,7 +32,7 @@ pub(crate) struct Quota {
 #[derive(Default)]
 struct State {
     buckets: Table<Bucket>,
-    last_trouble: Option<Instant>,
+    last_failure: Option<Instant>,
 }
 
 struct Bucket {
@@ -53,19 +53,19 @@ impl Bucket {
         self.at = self.at.max(now);
     }
 
-    fn is_content(&self) -> bool {
-        self.streak >= WELL_AFTER && self.tokens >= CAPACITY
+    fn is_recovered(&self) -> bool {
+        self.streak >= HEALTHY_AFTER && self.tokens >= CAPACITY
     }
 }
 
 impl Quota {
-    /// Leave for one retry, if there is any.
+    /// Takes a token for one retry, if there is one.
     pub(crate) fn take(self: &Arc<Self>, key: &str, now: Instant) -> Option<Token> {
-        let mut state = self.in_trouble(now);
+        let mut state = self.note_failure(now);
         let id = state.buckets.id(key);
         let bucket = state.buckets.entry(id, || Bucket { tokens: CAPACITY, at: now, streak: 0 });
         bucket.add(0.0, now);
-        if bucket.streak >= WELL_AFTER {
+        if bucket.streak >= HEALTHY_AFTER {
             return Some(Token { owed: None });
         }
         (bucket.tokens >= 1.0).then(|| {
@@ -91,7 +91,7 @@ impl Quota {
     }
 
     fn record_failure(&self, key: &str, now: Instant) {
-        let buckets = &mut self.in_trouble(now).buckets;
+        let buckets = &mut self.note_failure(now).buckets;
         if let Some(bucket) = buckets.get(buckets.id(key)) {
             bucket.add(0.0, now);
             bucket.streak = bucket.streak.min(0).saturating_sub(1);
@@ -99,28 +99,28 @@ impl Quota {
     }
 
     fn record_success(&self, key: &str, retry: bool, now: Instant) {
-        let State { buckets, last_trouble } = &mut *lock(&self.state);
-        let became_content = buckets.get(buckets.id(key)).is_some_and(|bucket| {
-            let was_content = bucket.is_content();
+        let State { buckets, last_failure } = &mut *lock(&self.state);
+        let became_recovered = buckets.get(buckets.id(key)).is_some_and(|bucket| {
+            let was_recovered = bucket.is_recovered();
             bucket.add(if retry { 2.0 } else { 1.0 }, now);
             bucket.streak = bucket.streak.max(0).saturating_add(1);
-            bucket.is_content() && !was_content
+            bucket.is_recovered() && !was_recovered
         });
-        let calm = last_trouble.is_none_or(|trouble| now >= trouble + FORGET_AFTER);
-        if calm || (became_content && buckets.values().all(Bucket::is_content)) {
+        let calm = last_failure.is_none_or(|failure| now >= failure + FORGET_AFTER);
+        if calm || (became_recovered && buckets.values().all(Bucket::is_recovered)) {
             self.listening.store(false, Relaxed);
         }
     }
 
-    fn in_trouble(&self, now: Instant) -> std::sync::MutexGuard<'_, State> {
+    fn note_failure(&self, now: Instant) -> std::sync::MutexGuard<'_, State> {
         let mut state = lock(&self.state);
-        state.last_trouble = Some(now);
+        state.last_failure = Some(now);
         self.listening.store(true, Relaxed);
         state
     }
 }
 
-/// Leave for one retry. It goes back to its bucket if the retry is never sent.
+/// Allows one retry. It goes back to its bucket if the retry is never sent.
 pub(crate) struct Token {
     owed: Option<(Arc<Quota>, u64)>,
 }

@@ -97,7 +97,7 @@ impl Hop {
         Some(Box::new(Self { method, location, carried: carried() }))
     }
 
-    /// The account of the call up to this hop.
+    /// The attempts of the call up to this hop.
     pub(crate) fn attempts(&self) -> Option<Attempts> {
         self.carried.get().map(|earlier: &Earlier| earlier.attempts)
     }

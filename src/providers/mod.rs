@@ -157,3 +157,9 @@ impl From<VectorStore> for Routes {
         STORES[store as usize].add_to(Self::new())
     }
 }
+
+#[test]
+fn every_limit_header_has_the_word_that_responses_are_searched_for() {
+    let mut names = MODELS.iter().flat_map(|provider| provider.limits).map(|form| form.names[1]);
+    assert!(names.all(|remaining| remaining.contains("limit")));
+}

@@ -11,7 +11,7 @@ async fn times(policy: RetryPolicy, step: Step) -> Vec<u64> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn pauses_double_up_to_the_cap() {
+async fn delays_double_up_to_the_cap() {
     assert_eq!(times(exact(), status(503)).await, [0, 500, 1500]);
     assert_eq!(
         times(exact().max_retries(6), status(503)).await,
@@ -31,13 +31,13 @@ async fn each_backoff_setting_leaves_the_others() {
 #[tokio::test(start_paused = true)]
 async fn jitter_differs_for_each_call_of_each_clone() {
     fastrand::seed(1);
-    let (policy, mut pauses) = (RetryPolicy::default().max_attempts(2), HashSet::new());
+    let (policy, mut delays) = (RetryPolicy::default().max_attempts(2), HashSet::new());
     for _ in 0..50 {
-        pauses.insert(times(policy.clone(), status(503)).await[1]);
+        delays.insert(times(policy.clone(), status(503)).await[1]);
     }
     assert!(
-        pauses.len() > 30 && pauses.iter().all(|pause| (375..=500).contains(pause)),
-        "{pauses:?}"
+        delays.len() > 30 && delays.iter().all(|delay| (375..=500).contains(delay)),
+        "{delays:?}"
     );
 }
 

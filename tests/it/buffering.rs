@@ -81,7 +81,7 @@ async fn a_longer_body_or_a_stream_passes_through_and_is_never_spliced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn reading_a_failed_response_never_lengthens_the_pause() {
+async fn reading_a_failed_response_never_lengthens_the_delay() {
     let mock = Mock::new([
         status(503).body([data("a"), Stall]),
         status(503).body(vec![data(""); 100_000]),
@@ -126,7 +126,7 @@ async fn buffering_times_the_silence_before_the_first_frame_and_after_each() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_failed_response_that_comes_back_after_a_pause_is_whole_or_fails() {
+async fn a_long_failed_response_that_comes_back_after_a_delay_is_whole_or_fails() {
     for (frames, whole) in [(4, true), (6, false)] {
         let mock = Mock::new([status(503).body(vec![data([b'x'; 65_536]); frames])]);
         let throttle = tower_backstop::Throttle::new().rate(0.01);

@@ -16,7 +16,7 @@ use tower_http::set_header::SetRequestHeaderLayer;
 use tower_http::trace::TraceLayer;
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_holds_no_permit() {
+async fn a_delay_holds_no_permit() {
     let mock = Mock::new([status(503), status(200).after(100)]);
     let client = stack(secs(60), exact(), ConcurrencyLimit::new(mock.clone(), 1));
     let outcomes = join_all([(); 3].map(|()| client.request(get()))).await;

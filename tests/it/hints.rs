@@ -2,7 +2,7 @@ use crate::support::*;
 use std::time::SystemTime;
 use tower_backstop::{RetryPolicy, StopReason::*};
 
-async fn pause(policy: RetryPolicy, step: Step) -> u64 {
+async fn delay(policy: RetryPolicy, step: Step) -> u64 {
     let mock = Mock::new([step, status(200)]);
     stack(secs(600), policy, mock.clone()).request(get()).await.unwrap();
     mock.times()[1]
@@ -10,30 +10,30 @@ async fn pause(policy: RetryPolicy, step: Step) -> u64 {
 
 #[tokio::test(start_paused = true)]
 async fn a_hint_replaces_the_backoff_be_it_longer_or_shorter() {
-    assert_eq!(pause(exact(), status(429).hint("20")).await, 20_000);
-    assert_eq!(pause(exact(), status(500).header("retry-after-ms", "30")).await, 30);
+    assert_eq!(delay(exact(), status(429).hint("20")).await, 20_000);
+    assert_eq!(delay(exact(), status(500).header("retry-after-ms", "30")).await, 30);
     let now = SystemTime::now();
     let dated = status(503).header("date", httpdate::fmt_http_date(now));
-    assert_eq!(pause(exact(), dated.hint(&httpdate::fmt_http_date(now + secs(7)))).await, 7000);
+    assert_eq!(delay(exact(), dated.hint(&httpdate::fmt_http_date(now + secs(7)))).await, 7000);
 }
 
 #[tokio::test(start_paused = true)]
 async fn jitter_only_adds_to_a_hint() {
     fastrand::seed(1);
     for (hint, range) in [("2", 2000..=2500), ("40", 40_000..=41_000)] {
-        let mut pauses = Vec::new();
+        let mut delays = Vec::new();
         for _ in 0..30 {
-            pauses.push(pause(RetryPolicy::default(), status(429).hint(hint)).await);
+            delays.push(delay(RetryPolicy::default(), status(429).hint(hint)).await);
         }
-        assert!(pauses.iter().all(|pause| range.contains(pause)), "{pauses:?}");
-        assert!(pauses.iter().any(|pause| pause > range.start()));
+        assert!(delays.iter().all(|delay| range.contains(delay)), "{delays:?}");
+        assert!(delays.iter().any(|delay| delay > range.start()));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_useless_hint_leaves_the_backoff() {
     for value in [&b"0"[..], b"-3", b"soon", b"\xff\xfe", b"Sun, 06 Nov 1994 08:49:37 GMT"] {
-        assert_eq!(pause(exact(), status(429).header("retry-after", value)).await, 500);
+        assert_eq!(delay(exact(), status(429).header("retry-after", value)).await, 500);
     }
 }
 
@@ -49,9 +49,9 @@ async fn a_hint_over_the_ceiling_returns_its_response_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn the_ceiling_and_the_hints_can_be_set_aside() {
-    assert_eq!(pause(exact().max_hint(secs(90)), status(429).hint("90")).await, 90_000);
-    assert_eq!(pause(exact().ignore_long_hints(true), status(429).hint("90")).await, 500);
-    assert_eq!(pause(exact().obey_hints(false), status(429).hint("9")).await, 500);
+    assert_eq!(delay(exact().max_hint(secs(90)), status(429).hint("90")).await, 90_000);
+    assert_eq!(delay(exact().ignore_long_hints(true), status(429).hint("90")).await, 500);
+    assert_eq!(delay(exact().obey_hints(false), status(429).hint("9")).await, 500);
 }
 
 #[tokio::test(start_paused = true)]

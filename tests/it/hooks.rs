@@ -44,7 +44,7 @@ async fn the_predicate_decides_what_is_transient_not_what_is_repeatable() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_retry_hears_of_each_pause() {
+async fn on_retry_hears_of_each_delay() {
     let log = Arc::new(Mutex::new(Vec::new()));
     let seen = log.clone();
     let policy = exact()

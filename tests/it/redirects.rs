@@ -10,7 +10,7 @@ fn to(code: u16, location: &str) -> Step {
     status(code).header("location", location)
 }
 
-/// The account of a call, which is the same whether a preset or two layers lie beneath the redirects.
+/// The attempts of a call, which are the same whether a preset or two layers lie beneath the redirects.
 async fn follow(request: Request<String>, steps: &[Step]) -> Attempts {
     let policy = || exact().routes(Routes::new().with(Repeat::Unsafe, ["DELETE /once"]));
     let top = ServiceBuilder::new()

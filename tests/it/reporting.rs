@@ -40,12 +40,12 @@ async fn attempts_say_whether_any_may_have_run() {
     for (steps, may_have_run) in
         [([refused(), status(429)], false), ([status(500), status(429)], true)]
     {
-        let account = attempts(&stack(secs(60), exact(), Mock::new(steps)).request(get()).await);
+        let counted = attempts(&stack(secs(60), exact(), Mock::new(steps)).request(get()).await);
         assert_eq!(
-            (account.count(), account.elapsed(), account.may_have_run()),
+            (counted.count(), counted.elapsed(), counted.may_have_run()),
             (3, ms(1500), may_have_run)
         );
-        assert_eq!(account.to_string(), "3 attempts in 1.5s; stopped: attempts used up");
+        assert_eq!(counted.to_string(), "3 attempts in 1.5s; stopped: attempts used up");
     }
 }
 
@@ -145,7 +145,7 @@ async fn no_secret_reaches_an_event_or_the_crates_own_text() {
 
 #[cfg(feature = "metrics")]
 #[tokio::test(start_paused = true)]
-async fn metrics_count_attempts_retries_pauses_and_stops() {
+async fn metrics_count_attempts_retries_delays_and_stops() {
     use metrics_util::debugging::{DebugValue, DebuggingRecorder};
     let recorder = DebuggingRecorder::new();
     let _guard = metrics::set_default_local_recorder(&recorder);

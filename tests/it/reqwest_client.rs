@@ -20,7 +20,7 @@ fn preset() -> Preset {
     Preset::new(secs(20), quick())
 }
 
-fn account(response: &reqwest::Response) -> Attempts {
+fn attempts_of(response: &reqwest::Response) -> Attempts {
     *response.extensions().get().unwrap()
 }
 
@@ -43,7 +43,7 @@ async fn json_multipart_and_streamed_bodies_replay_and_the_url_is_kept() {
         };
         let response = request.send().await.unwrap();
         assert_eq!(
-            (response.url().as_str(), account(&response).count()),
+            (response.url().as_str(), attempts_of(&response).count()),
             (&*server.url("/a?b=c"), 2)
         );
         assert_eq!(response.text().await.unwrap(), "ok");
@@ -68,7 +68,7 @@ async fn a_post_that_ran_is_not_repeated_when_its_redirect_fails() {
         let mock = Mock::new([status(303).header("location", target), status(429)]);
         let server = Server::mock(&mock).await;
         let attempts = match client(preset()).post(server.url("/")).body("payload").send().await {
-            Ok(response) => account(&response),
+            Ok(response) => attempts_of(&response),
             Err(error) => Error::find(&error).unwrap().attempts(),
         };
         assert_eq!(
@@ -127,7 +127,7 @@ async fn marks_overrides_edits_and_reqwests_own_timeout_reach_each_attempt() {
         .send()
         .await
         .unwrap();
-    assert_eq!((account(&response).count(), response.url().query()), (4, Some("try=4")));
+    assert_eq!((attempts_of(&response).count(), response.url().query()), (4, Some("try=4")));
 }
 
 #[tokio::test]
@@ -142,7 +142,7 @@ async fn separate_layers_stack_as_separate_middleware() {
         .build();
     let response = client.get(server.url("/")).send().await.unwrap();
     assert_eq!(
-        (account(&response).count(), account(&response).stop_reason()),
+        (attempts_of(&response).count(), attempts_of(&response).stop_reason()),
         (2, tower_backstop::StopReason::Deadline)
     );
     assert_eq!(response.text().await.unwrap(), "later");
@@ -197,7 +197,7 @@ async fn a_post_that_is_redirected_to_its_own_url_and_then_refused_runs_once() {
         let mock = Mock::new([status(303).header("location", "/"), status(429)]);
         let server = Server::mock(&mock).await;
         let response = with_body(client.post(server.url("/")), kind).send().await.unwrap();
-        assert_eq!((posts(&mock), account(&response).may_have_run()), (1, true), "{kind}");
+        assert_eq!((posts(&mock), attempts_of(&response).may_have_run()), (1, true), "{kind}");
     }
 }
 
@@ -246,7 +246,7 @@ async fn the_ready_client_retries_each_hop_and_repeats_no_write_that_ran() {
         let mock = Mock::new([status(429), see_other, status(429), status(200).text("ok")]);
         let server = Server::mock(&mock).await;
         let response = with_body(ready(preset()).post(server.url("/")), kind).send().await.unwrap();
-        assert_eq!((posts(&mock), account(&response).count()), (2, 4), "{kind}");
+        assert_eq!((posts(&mock), attempts_of(&response).count()), (2, 4), "{kind}");
         assert_eq!(response.text().await.unwrap(), "ok");
     }
     let (_port, closed) = closed_port();
@@ -317,6 +317,6 @@ async fn the_ready_client_leaves_a_silent_http2_connection() {
     let builder =
         ReqwestBuilder::new(|| reqwest::Client::builder().no_proxy().http2_prior_knowledge());
     let client = builder.build(preset().attempt_timeout(ms(200))).unwrap();
-    let count = async || account(&client.get(server.url("/")).send().await.unwrap()).count();
+    let count = async || attempts_of(&client.get(server.url("/")).send().await.unwrap()).count();
     assert_eq!([count().await, count().await, count().await], [1, 2, 1]);
 }

@@ -110,7 +110,7 @@ async fn a_waiter_whose_deadline_cannot_be_met_fails_at_once_and_was_never_sent(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_hold_fails_the_waiters_that_cannot_outlast_it() {
+async fn a_new_cooldown_fails_the_waiters_that_cannot_outlast_it() {
     let mock = Mock::new([status(429).hint("30").after(100), status(200)]);
     let client = paced(Throttle::new().rate(1.0)).service(mock.clone());
     let patient = tokio::spawn(join_all([client.request(post()), client.request(post())]));
@@ -448,13 +448,13 @@ async fn a_request_that_can_never_fit_is_not_retried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_snapshot_shows_the_hold_and_prints_no_key() {
+async fn a_snapshot_shows_the_cooldown_and_prints_no_key() {
     let throttle = Throttle::new();
     let client = paced(throttle.clone())
         .key_by(|_| "secret".into())
         .service(Mock::new([status(429).hint("30")]));
     timeout(secs(10), client.request(get())).await.unwrap_err();
     let [snapshot] = &throttle.snapshot()[..] else { panic!("one key") };
-    assert_eq!((&*snapshot.key, snapshot.hold.unwrap().as_secs()), ("secret", 20));
+    assert_eq!((&*snapshot.key, snapshot.cooldown.unwrap().as_secs()), ("secret", 20));
     assert!(!format!("{snapshot:?} {throttle:?}").contains("secret"));
 }

@@ -32,7 +32,7 @@ async fn by_default_nothing_is_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_that_would_reach_the_deadline_is_not_taken() {
+async fn a_delay_that_would_reach_the_deadline_is_not_taken() {
     for (step, count, at) in [(status(503), 2, 500), (status(429).hint("1.5"), 1, 0)] {
         let mock = Mock::new([step.text("busy")]);
         let outcome = stack(ms(1500), exact(), mock.clone()).request(get()).await;

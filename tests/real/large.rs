@@ -19,7 +19,7 @@ async fn a_chat_rides_out_a_model_load_and_a_stream_outlives_the_attempt_timeout
     let port = free_port();
     let retries = Arc::new(Mutex::new(BTreeMap::new()));
     let log = retries.clone();
-    // Short pauses, so as not to miss the 503s of so small a model.
+    // Short delays, so as not to miss the 503s of so small a model.
     let preset = preset::local_llm().max_backoff(ms(20)).retry_quota(false);
     let preset = preset.on_retry(move |_, cause, _| {
         *log.lock().unwrap().entry(cause.to_string()).or_insert(0) += 1

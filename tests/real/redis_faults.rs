@@ -47,7 +47,7 @@ async fn a_calls_last_refusal_is_shared_at_once_and_ends_on_time() {
     let throttle = shared(port);
     refused.request(get()).await.unwrap();
     over(throttle.clone(), &mock).request(get()).await.unwrap();
-    assert_eq!(throttle.snapshot()[0].hold, None);
+    assert_eq!(throttle.snapshot()[0].cooldown, None);
 }
 
 #[tokio::test]

@@ -116,7 +116,7 @@ async fn no_call_is_lost_while_redis_is_down_and_processes_rejoin() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn a_hold_is_shared_and_a_corrupt_value_is_replaced() {
+async fn a_cooldown_is_shared_and_a_corrupt_value_is_replaced() {
     let port = free_port();
     let _redis = redis(port).await;
     let mock = Mock::new([status(429).hint("2"), status(200)]);
@@ -132,7 +132,7 @@ async fn a_hold_is_shared_and_a_corrupt_value_is_replaced() {
     let key = &keys(port)[0];
     let value: String = redis_client(port).get(key).unwrap();
     let mut far_future: serde_json::Value = serde_json::from_str(&value).unwrap();
-    far_future["pace"]["hold_until"][1] = 1e300.into();
+    far_future["pace"]["cooldown_until"][1] = 1e300.into();
     for corrupt in ["not json".into(), far_future.to_string()] {
         redis_client(port).set::<_, _, ()>(key, &corrupt).unwrap();
         timeout(secs(20), process().request(get())).await.unwrap().unwrap();

@@ -29,7 +29,7 @@ pub fn exact() -> RetryPolicy {
     RetryPolicy::default().jitter(0.0)
 }
 
-/// The default policy with pauses too short to slow a test on the real clock.
+/// The default policy with delays too short to slow a test on the real clock.
 pub fn quick() -> RetryPolicy {
     RetryPolicy::default().max_backoff(ms(10))
 }

@@ -31,7 +31,7 @@ struct Inner {
 }
 
 impl Error {
-    /// The account of an error that no layer has counted yet.
+    /// The attempts of an error that no layer has counted yet.
     pub(crate) const UNCOUNTED: Attempts =
         Attempts::single(true, Duration::ZERO, StopReason::NotTransient);
 

@@ -4,7 +4,7 @@ use super::convert::Target;
 use super::witness::Witness;
 use crate::core::attempts::PreviousAttempt;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
-use crate::layers::endpoints::Detour;
+use crate::layers::endpoints::Spare;
 use crate::layers::policy::Overrides;
 use crate::protocol::{body::ReplayBody, classify::Redirected};
 use http::{Extensions, Request, Response};
@@ -69,7 +69,7 @@ impl Exchange<'_> {
         head.extensions.remove::<Deadline>();
         head.extensions.remove::<Overrides>();
         head.extensions.remove::<PreviousAttempt>();
-        head.extensions.remove::<std::sync::Arc<Detour>>();
+        head.extensions.remove::<std::sync::Arc<Spare>>();
         if !head.extensions.is_empty() {
             lock(&self.extensions).extend(head.extensions);
         }

@@ -123,7 +123,7 @@ where
         };
         Poll::Ready(match outcome {
             Some(Ok(mut response)) => {
-                let attempts = account(&mut response, deadline, own);
+                let attempts = stamp_attempts(&mut response, deadline, own);
                 // The layer that follows redirects may be above this one.
                 redirect::leave(this.hop.take().or_else(|| {
                     Hop::after(this.method, &response, || {
@@ -150,9 +150,9 @@ where
     }
 }
 
-/// The response's account, which is this layer's `own` unless one beneath has written it.
+/// The response's `Attempts`, which are this layer's `own` unless a layer beneath has set them.
 #[inline]
-fn account<R>(
+fn stamp_attempts<R>(
     response: &mut Response<R>,
     deadline: Option<Deadline>,
     own: impl Fn(StopReason) -> Attempts,

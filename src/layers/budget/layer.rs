@@ -3,12 +3,12 @@ use crate::layers::policy::{Budget, Covers};
 use std::time::Duration;
 use tower::Layer;
 
-/// Gives each call one deadline, over the wait for readiness, every attempt, every pause and the
+/// Gives each call one deadline, over the wait for readiness, every attempt, every delay and the
 /// response body.
 ///
 /// tower's `Timeout` starts after readiness and ends at the response head, and the layers beneath
 /// it cannot see it. This layer passes a [`Deadline`](crate::Deadline) down, so that a
-/// [`RetryLayer`](crate::RetryLayer) never starts a pause that it cannot finish. It also works alone.
+/// [`RetryLayer`](crate::RetryLayer) never starts a delay that it cannot finish. It also works alone.
 ///
 /// The service reports ready at once and waits inside its future, so limiters and load shedding go
 /// beneath it.

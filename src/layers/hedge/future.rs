@@ -1,6 +1,6 @@
 use super::history::History;
 use crate::core::{alarm::Alarm, sync::lock};
-use crate::layers::endpoints::{Detour, Detoured};
+use crate::layers::endpoints::{FromSpare, Spare};
 use crate::layers::{hedge::HedgeLayer, observe};
 use crate::protocol::body::{ERROR_BODY_LIMIT, Replay, ReplayBody};
 use crate::protocol::grpc;
@@ -39,7 +39,7 @@ pub(super) struct Plan<S> {
     history: Arc<Mutex<History>>,
     started: Instant,
     /// Whether the copy went to another endpoint.
-    detoured: bool,
+    used_spare: bool,
 }
 
 impl<S> Plan<S> {
@@ -55,7 +55,7 @@ impl<S> Plan<S> {
         if copy.is_none() {
             replay.stop_recording();
         }
-        Box::new(Self { copy, layer, replay, history, started, detoured: false })
+        Box::new(Self { copy, layer, replay, history, started, used_spare: false })
     }
 
     /// Sends the second copy once it is due, if the inner service and the allowance let it.
@@ -70,11 +70,11 @@ impl<S> Plan<S> {
             let body =
                 self.replay.snapshot().filter(|_| !self.layer.has_effects(&head, &self.replay))?;
             lock(&self.history).try_spend().then_some(())?;
-            let (request, detoured) = match head.extensions.get::<Arc<Detour>>().cloned() {
-                Some(detour) => detour.take(head, body),
+            let (request, used_spare) = match head.extensions.get::<Arc<Spare>>().cloned() {
+                Some(spare) => spare.take(head, body),
                 None => (Request::from_parts(head, body), false),
             };
-            self.detoured = detoured;
+            self.used_spare = used_spare;
             observe::hedge(request.uri());
             Some(service.call(request))
         }))
@@ -98,8 +98,8 @@ where
         let mut this = self.project();
         let answer = loop {
             let first = finished(this.first.as_mut(), cx);
-            let is_detoured =
-                first.is_none() && this.plan.as_ref().is_some_and(|plan| plan.detoured);
+            let is_from_spare =
+                first.is_none() && this.plan.as_ref().is_some_and(|plan| plan.used_spare);
             let Some(mut answer) = first.or_else(|| finished(this.second.as_mut(), cx)) else {
                 let Some(plan) = this.plan else { return Poll::Pending };
                 let Some(second) = ready!(plan.poll_send(cx, this.alarm.as_mut())) else {
@@ -108,12 +108,12 @@ where
                 this.second.set(Some(second));
                 continue;
             };
-            if let (true, Ok(response)) = (is_detoured, &mut answer) {
-                response.extensions_mut().insert(Detoured);
+            if let (true, Ok(response)) = (is_from_spare, &mut answer) {
+                response.extensions_mut().insert(FromSpare);
             }
             // Another endpoint may turn down what the first would have served.
             if answer.as_ref().is_ok_and(|response| {
-                is_good(response) && (!is_detoured || response.status().is_success())
+                is_good(response) && (!is_from_spare || response.status().is_success())
             }) {
                 if let Some(plan) = this.plan {
                     lock(&plan.history).record(plan.started.elapsed());
@@ -122,14 +122,14 @@ where
             }
             // Of two bad answers, a response says more than an error.
             let answer = match this.failure.take() {
-                Some(earlier) if answer.is_err() || is_detoured => *earlier,
+                Some(earlier) if answer.is_err() || is_from_spare => *earlier,
                 _ => answer,
             };
             if this.first.is_none() && this.second.is_none() {
                 break answer;
             }
-            *this.failure =
-                (!is_detoured && answer.as_ref().map_or(true, is_short)).then(|| Box::new(answer));
+            *this.failure = (!is_from_spare && answer.as_ref().map_or(true, is_short))
+                .then(|| Box::new(answer));
         };
         if let (Some(mut plan), Ok(_)) = (this.plan.take(), &answer) {
             plan.replay.release();

@@ -27,7 +27,7 @@ pub fn api() -> Preset {
         .buffer_response(BUFFER)
 }
 
-/// For when a user is waiting: 2 attempts within 3 s, with a short pause.
+/// For when a user is waiting: 2 attempts within 3 s, with a short delay.
 pub fn interactive() -> Preset {
     Preset::new(secs(3), RetryPolicy::default())
         .max_attempts(2)

@@ -4,7 +4,7 @@ use super::call::Call;
 use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::StopReason, time::expiry};
 use crate::layers::observe;
-use crate::limits::health::{Choice, MAX_INTERVAL, MIN_INTERVAL, Outage, Turn, Wish};
+use crate::limits::health::{Choice, Criteria, MAX_INTERVAL, MIN_INTERVAL, Outage, Turn};
 use crate::limits::throttle::Race;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -20,22 +20,22 @@ const BLIP: Duration = Duration::from_secs(2);
 const MAX_PROBE_WAIT: Duration = Duration::from_secs(120);
 
 /// A wait before admission is tried again. A change of health can end it early.
-pub(super) struct Pause {
+pub(super) struct Wait {
     pub(super) until: Instant,
     pub(super) changed: Option<Pin<Box<OwnedNotified>>>,
 }
 
 impl Call {
-    /// Chooses endpoints and joins their queues, unless the call must first pause.
+    /// Chooses endpoints and joins their queues, unless the call must wait first.
     #[inline]
-    pub(super) fn seek_admission(&mut self) -> Result<Option<Pause>, StopReason> {
+    pub(super) fn seek_admission(&mut self) -> Result<Option<Wait>, StopReason> {
         if self.route.is_some() || self.failure.is_some() {
             self.read_clock();
             if self.failure.is_some() && !self.request.body.can_replay() {
                 return Err(StopReason::BodyNotReplayable);
             }
-            if let Some(pause) = self.choose_endpoints()? {
-                return Ok(Some(pause));
+            if let Some(wait) = self.choose_endpoints()? {
+                return Ok(Some(wait));
             }
             if let Some(failure) = self.failure.filter(|&failure| !self.ask_quota(failure)) {
                 self.route.iter_mut().for_each(|route| route.lease = None);
@@ -43,8 +43,8 @@ impl Call {
                 let delay = self
                     .next_delay(&Failure { hint: None, transient: true, ..failure })
                     .map_err(|_| StopReason::Quota)?;
-                observe::paused(self.upstream(), delay);
-                return Ok(Some(Pause { until: self.now() + delay, changed: None }));
+                observe::delayed(self.upstream(), delay);
+                return Ok(Some(Wait { until: self.now() + delay, changed: None }));
             }
         }
         self.join_queues();
@@ -64,7 +64,7 @@ impl Call {
             .then(|| expiry(now, left).unwrap_or(now + MAX_INTERVAL))
     }
 
-    fn choose_endpoints(&mut self) -> Result<Option<Pause>, StopReason> {
+    fn choose_endpoints(&mut self) -> Result<Option<Wait>, StopReason> {
         let Some(route) = &self.route else { return Ok(None) };
         let (values, now) = (&self.settings.values, self.now());
         let longest =
@@ -74,13 +74,13 @@ impl Call {
         } else {
             (longest.min(MAX_INTERVAL), longest * 2)
         };
-        let wish = Wish {
+        let criteria = Criteria {
             turns: &route.turns,
             can_fail_over: &|| values.rules.max_attempts > 1 && self.may_repeat(Reach::MayHaveRun),
             overflows: self.settings.shared.throttle.is_some(),
             outage_probes,
         };
-        let choice = route.health.choose(&wish, now);
+        let choice = route.health.choose(&criteria, now);
         if matches!(choice, Choice::LeastBad(_))
             && let Some(outage) = route.health.outage()
         {
@@ -90,11 +90,11 @@ impl Call {
             if let Some(end) = self.waits_out(outage) {
                 let (until, changed) = route.health.watch(outage_probes, now);
                 self.route.iter_mut().for_each(|route| route.has_waited = true);
-                return Ok(Some(Pause { until: until.min(end), changed: Some(Box::pin(changed)) }));
+                return Ok(Some(Wait { until: until.min(end), changed: Some(Box::pin(changed)) }));
             }
         }
         let route = self.route.as_mut().expect("checked above");
-        route.hopeful = matches!(choice, Choice::Healthy(_));
+        route.chosen_as_healthy = matches!(choice, Choice::Healthy(_));
         (route.candidates, route.lease) = match choice {
             Choice::Healthy(ranked) => (ranked, None),
             Choice::Probe(lease) => (vec![lease.index], Some(lease)),
@@ -113,11 +113,11 @@ impl Call {
         let mut endpoint = 0;
         if let Some(route) = &self.route {
             let first = route.candidates[0];
-            let is_sound = route.hopeful
+            let is_healthy = route.chosen_as_healthy
                 && route.turns[first] == Turn::Untried
                 && !route.health.is_failing(first, now);
             // Probes are paced already, and a call that waited was no part of a retry storm.
-            if is_sound || route.lease.is_some() || route.has_waited || failure.excused {
+            if is_healthy || route.lease.is_some() || route.has_waited || failure.waited_out {
                 return true;
             }
             match route.health.outage().filter(|_| route.list.is_some()) {
@@ -204,7 +204,7 @@ impl Call {
                 };
             };
             route.queued.clear();
-            if route.hopeful && !route.health.is_healthy(index, Instant::now()) {
+            if route.chosen_as_healthy && !route.health.is_healthy(index, Instant::now()) {
                 return Poll::Ready(Ok(false));
             }
             (endpoint, self.permit) = (index, Some(permit));

@@ -53,7 +53,7 @@ where
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
         let mut request = call.request.copy(call.deadline);
         if let Some(route) = &mut call.route {
-            request = route.aim(
+            request = route.readdress(
                 request,
                 &call.request,
                 &call.settings,
@@ -175,7 +175,7 @@ impl Sent {
         let failure = Failure::new(Cause::Error(error.kind()), true, Reach::MayHaveRun);
         let status =
             outcome.take().and_then(Result::ok).map(|response| Cause::Status(response.status()));
-        // A body's error carries the account of its head, which this attempt has already been given.
+        // A body's error carries the `Attempts` of its head, which have been counted already.
         *outcome = Some(Err(error.after(status.or(call.cause())).with_attempts(Error::UNCOUNTED)));
         Some(failure)
     }
@@ -189,7 +189,7 @@ impl Sent {
         };
         let (error, failure) = transport::judge(source, evidence);
         let Some(own) = call.request.body.error() else { return (error, failure) };
-        // The transport's error only echoes the body's, but may hold the account of a layer beneath.
+        // The transport's error only echoes the body's, but may hold the `Attempts` of a layer beneath.
         let failure = Failure::new(Cause::Error(own.kind()), false, Reach::MayHaveRun);
         (own.with_attempts(error.attempts()), failure)
     }

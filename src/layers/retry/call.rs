@@ -44,7 +44,7 @@ pub(super) struct Call {
     pub(super) failure: Option<Failure>,
     pub(super) route: Option<Box<Route>>,
     pub(super) token: Option<Token>,
-    /// What the throttle knows of this call, and its leave for the current attempt.
+    /// What the throttle knows of this call, and its permit for the current attempt.
     pub(super) demand: Option<Box<Demand>>,
     pub(super) permit: Option<Permit>,
 }
@@ -162,7 +162,7 @@ impl Call {
         }
     }
 
-    /// Gives the call's last outcome its account, and its body its limits.
+    /// Gives the call's last outcome its `Attempts`, and its body its limits.
     #[inline]
     pub(super) fn finish<B>(&mut self, ending: &mut Ending<B>, stop: StopReason) {
         let (count, may_have_run, elapsed) = (self.count, self.may_have_run, self.elapsed());

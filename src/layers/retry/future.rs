@@ -1,6 +1,6 @@
 //! The retry loop: admission, readiness, attempt, backoff, and round again.
 
-use super::admission::Pause;
+use super::admission::Wait;
 use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
@@ -41,7 +41,7 @@ pin_project! {
         Admit,
         Ready,
         Attempt { #[pin] attempt: Attempt<F> },
-        Pause { pause: Pause },
+        Wait { wait: Wait },
     }
 }
 
@@ -92,13 +92,13 @@ where
                     let failure = ready!(attempt.poll(cx, &self.call, &mut self.outcome));
                     self.review(failure)
                 }
-                StateProj::Pause { pause } => {
-                    if pause
+                StateProj::Wait { wait } => {
+                    if wait
                         .changed
                         .as_mut()
                         .is_none_or(|changed| changed.as_mut().poll(cx).is_pending())
                     {
-                        ready!(alarm::poll_until(pause.until));
+                        ready!(alarm::poll_until(wait.until));
                     }
                     self.seek_admission()
                 }
@@ -112,12 +112,12 @@ where
 
     #[inline]
     fn seek_admission(&mut self) -> Result<State<F>, StopReason> {
-        let pause = self.call.seek_admission()?;
-        if pause.is_some() || self.call.is_queued() {
+        let wait = self.call.seek_admission()?;
+        if wait.is_some() || self.call.is_queued() {
             // An instance that has been readied may hold a permit, which must not wait with us.
             self.service = self.service.clone();
         }
-        Ok(pause.map_or(State::Admit, |pause| State::Pause { pause }))
+        Ok(wait.map_or(State::Admit, |wait| State::Wait { wait }))
     }
 
     /// Backs off after an attempt, or gives the reason to stop.
@@ -136,7 +136,7 @@ where
         }
         // An attempt at another endpoint needs no delay.
         Ok(if until > call.now() {
-            State::Pause { pause: Pause { until, changed: None } }
+            State::Wait { wait: Wait { until, changed: None } }
         } else {
             State::Start
         })

@@ -1,4 +1,4 @@
-//! Whether a response is a failure, and the user's say in it.
+//! Whether a response is a failure, by the built-in rules and the user's predicate.
 
 use super::Ending;
 use super::call::Call;

@@ -5,8 +5,8 @@ use super::call::Call;
 use super::route::is_unavailable;
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
-use crate::layers::{endpoints::Detoured, observe, policy::Settings};
-use crate::limits::{health::Turn, throttle::Blame};
+use crate::layers::{endpoints::FromSpare, observe, policy::Settings};
+use crate::limits::{health::Turn, throttle::RefusalCause};
 use crate::protocol::repeat::{self, Repeat};
 use crate::providers;
 use std::time::Duration;
@@ -50,19 +50,19 @@ impl Call {
             readings,
             failure.hint.filter(|&hint| hint <= values.rules.max_hint),
         ) {
-            Some(Blame::NeverFits) => failure.transient = false,
-            Some(Blame::Call) => {
+            Some(RefusalCause::NeverFits) => failure.transient = false,
+            Some(RefusalCause::Call) => {
                 // The backoff takes a hint's place only if it is longer whatever the jitter.
                 let shortest = self.schedule.backoff(&values.rules, 1.0);
                 failure.hint = failure.hint.filter(|&hint| hint > shortest);
             }
-            Some(Blame::Limit) => failure.queued = true,
+            Some(RefusalCause::Limit) => failure.queued = true,
             None => {}
         }
         Some(failure)
     }
 
-    /// Tells the endpoint's health how an attempt ended, and excuses a failure that is waited out.
+    /// Tells the endpoint's health how an attempt ended, and notes whether the call waits the failure out.
     fn report_health<B>(
         &mut self,
         ending: &Ending<B>,
@@ -70,8 +70,9 @@ impl Call {
     ) -> Option<Failure> {
         let now = self.now();
         let Some(route) = &mut self.route else { return failure };
-        let hedge_won =
-            ending.as_ref().is_ok_and(|response| response.extensions().get::<Detoured>().is_some());
+        let hedge_won = ending
+            .as_ref()
+            .is_ok_and(|response| response.extensions().get::<FromSpare>().is_some());
         route.settle_hedge(hedge_won, now);
         // The permit is for the endpoint that did not answer.
         self.permit.take_if(|_| hedge_won);
@@ -83,7 +84,7 @@ impl Call {
         let is_probe = lease.is_some_and(|lease| lease.is_probe);
         let is_waited_out = outage.and_then(|outage| self.waits_out(outage)).is_some();
         failure.map(|failure| Failure {
-            excused: is_waited_out && (!is_probe || is_unavailable(failure)),
+            waited_out: is_waited_out && (!is_probe || is_unavailable(failure)),
             ..failure
         })
     }
@@ -125,7 +126,7 @@ impl Call {
             return Err(StopReason::BodyNotReplayable);
         }
         let delay = self.fail_over(&failure, reach)?;
-        observe::paused(self.upstream(), delay);
+        observe::delayed(self.upstream(), delay);
         self.permit = None;
         observe::retry(
             &self.request.head.method,
@@ -174,7 +175,7 @@ impl Call {
         }
         route.turns[latest] = own.map_or(Turn::Closed, |delay| Turn::From(now + delay));
         if route.list.is_some() && !is_pinned && !route.turns.contains(&Turn::Untried) {
-            route.health.doubt_cooldowns();
+            route.health.cancel_cooldowns();
         }
         let next = moves_on.then(|| route.health.next_turn(&route.turns, now, backoff, deadline));
         let delay = next.flatten().map_or(own, |at| Ok(at - now))?;

@@ -6,7 +6,7 @@
 use super::request::Original;
 use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
-use crate::layers::endpoints::{Detour, Endpoints};
+use crate::layers::endpoints::{Endpoints, Spare};
 use crate::layers::policy::Settings;
 use crate::limits::health::{CallId, Fault, Health, Lease, Report, Turn};
 use crate::limits::throttle::Permit;
@@ -27,13 +27,13 @@ pub(super) struct Route {
     pub(super) candidates: Vec<usize>,
     pub(super) queued: Vec<(usize, Permit)>,
     /// Whether those endpoints were chosen as healthy.
-    pub(super) hopeful: bool,
+    pub(super) chosen_as_healthy: bool,
     pub(super) lease: Option<Lease>,
     /// The endpoint of the latest attempt.
     pub(super) latest: Option<usize>,
     /// Whether the call has been waiting out an outage since its latest attempt.
     pub(super) has_waited: bool,
-    detour: Option<Arc<Detour>>,
+    spare: Option<Arc<Spare>>,
 }
 
 impl Route {
@@ -80,11 +80,11 @@ impl Route {
             needs_body,
             candidates: Vec::new(),
             queued: Vec::new(),
-            hopeful: false,
+            chosen_as_healthy: false,
             lease: None,
             latest: None,
             has_waited: false,
-            detour: None,
+            spare: None,
         }))
     }
 
@@ -94,7 +94,7 @@ impl Route {
     }
 
     /// Addresses the attempt with this `number` to the endpoint that was chosen for it.
-    pub(super) fn aim(
+    pub(super) fn readdress(
         &mut self,
         request: Request<ReplayBody>,
         original: &Original,
@@ -108,8 +108,8 @@ impl Route {
         let ((mut head, body), bytes) = (request.into_parts(), original.body.bytes());
         let mut turns = self.turns.clone();
         turns[lease.index] = Turn::Closed;
-        self.detour = turns.contains(&Turn::Untried).then(|| {
-            Arc::new(Detour {
+        self.spare = turns.contains(&Turn::Untried).then(|| {
+            Arc::new(Spare {
                 list: list.clone(),
                 own: *own,
                 original: (head.uri.clone(), head.headers.clone(), bytes.clone()),
@@ -118,15 +118,15 @@ impl Route {
                 lease: Default::default(),
             })
         });
-        self.detour.clone().map(|detour| head.extensions.insert(detour));
-        let edited = list.aim(*own, lease.index, &mut head, || bytes);
+        self.spare.clone().map(|spare| head.extensions.insert(spare));
+        let edited = list.readdress(*own, lease.index, &mut head, || bytes);
         Request::from_parts(head, edited.map_or(body, Into::into))
     }
 
     /// Ends the lease of an attempt's hedge, or makes it the attempt's own if the hedge `won`.
     pub(super) fn settle_hedge(&mut self, won: bool, now: Instant) {
         if let Some(hedge) =
-            self.detour.take().and_then(|detour| lock(&detour.lease).take()).filter(|_| won)
+            self.spare.take().and_then(|spare| lock(&spare.lease).take()).filter(|_| won)
         {
             self.latest = Some(hedge.index);
             self.lease

@@ -34,7 +34,7 @@ pub(crate) enum Turn {
 }
 
 /// What a call asks of [`Health::choose`].
-pub(crate) struct Wish<'a> {
+pub(crate) struct Criteria<'a> {
     pub(crate) turns: &'a [Turn],
     /// Whether the call can go elsewhere if it is used as a probe and fails.
     pub(crate) can_fail_over: &'a dyn Fn() -> bool,
@@ -83,12 +83,12 @@ impl Health {
         Arc::new(Self { servers, balanced, changed: Arc::default() })
     }
 
-    /// Where the next attempt goes. At least one of the wish's turns must be open at `now`.
-    pub(crate) fn choose(self: &Arc<Self>, wish: &Wish<'_>, now: Instant) -> Choice {
+    /// Where the next attempt goes. At least one of the criteria's turns must be open at `now`.
+    pub(crate) fn choose(self: &Arc<Self>, criteria: &Criteria<'_>, now: Instant) -> Choice {
         let mut servers = lock(&self.servers);
         let is_outage = outage(&servers).is_some();
         let (max_interval, max_wait) =
-            if is_outage { wish.outage_probes } else { (MAX_INTERVAL, MAX_INTERVAL) };
+            if is_outage { criteria.outage_probes } else { (MAX_INTERVAL, MAX_INTERVAL) };
         let is_due = |index: usize, grace| {
             servers[index].next_probe(max_interval, max_wait).is_some_and(|due| due + grace <= now)
         };
@@ -97,26 +97,27 @@ impl Health {
             |turn| turn == Turn::Untried || matches!(turn, Turn::From(from) if from <= now);
 
         let mut pool =
-            Vec::from_iter((0..servers.len()).filter(|&index| is_open(wish.turns[index])));
+            Vec::from_iter((0..servers.len()).filter(|&index| is_open(criteria.turns[index])));
         let is_fresh = |&index: &usize| {
-            wish.turns[index] == Turn::Untried
+            criteria.turns[index] == Turn::Untried
                 && (is_healthy(index) || is_due(index, Duration::ZERO))
         };
         if pool.iter().any(is_fresh) {
             pool.retain(is_fresh);
         }
         let mut healthy = Vec::from_iter(pool.iter().copied().filter(|&index| is_healthy(index)));
-        let is_first_attempt = !wish.turns.iter().any(|turn| matches!(turn, Turn::From(_)));
+        let is_first_attempt = !criteria.turns.iter().any(|turn| matches!(turn, Turn::From(_)));
         // A call that a failed probe would cost its answer is used only if no other turns up.
         let is_wanted = |index| {
-            is_due(index, MIN_INTERVAL) || (is_due(index, Duration::ZERO) && (wish.can_fail_over)())
+            is_due(index, MIN_INTERVAL)
+                || (is_due(index, Duration::ZERO) && (criteria.can_fail_over)())
         };
         let probe = pool.iter().copied().find(|&index| match healthy.first() {
             None if is_outage => is_wanted(index),
             None => is_due(index, Duration::ZERO),
             Some(&first) => {
                 is_first_attempt
-                    && (self.balanced || wish.overflows || index < first)
+                    && (self.balanced || criteria.overflows || index < first)
                     && is_wanted(index)
             }
         });
@@ -217,7 +218,7 @@ impl Health {
     }
 
     /// One call has failed everywhere, so its hints may have been about that call alone.
-    pub(crate) fn doubt_cooldowns(&self) {
-        lock(&self.servers).iter_mut().for_each(Server::doubt_cooldown);
+    pub(crate) fn cancel_cooldowns(&self) {
+        lock(&self.servers).iter_mut().for_each(Server::cancel_cooldown);
     }
 }

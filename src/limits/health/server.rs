@@ -123,7 +123,7 @@ impl Server {
     }
 
     /// Ends a cooldown that too few calls have confirmed.
-    pub(super) fn doubt_cooldown(&mut self) {
+    pub(super) fn cancel_cooldown(&mut self) {
         self.cooldown.take_if(|_| self.ejection.is_none());
     }
 }

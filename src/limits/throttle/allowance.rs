@@ -63,8 +63,8 @@ pub(super) struct Answer {
 
 /// What a throttle makes of a refusal.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Blame {
-    /// The limit that everyone shares. The call goes first once the hold is over.
+pub(crate) enum RefusalCause {
+    /// The limit that everyone shares. The call goes first once the cooldown is over.
     Limit,
     /// This call, or chance. It backs off by itself.
     Call,
@@ -116,10 +116,13 @@ impl Allowance {
         grows
     }
 
-    /// When the last hold or configured limit has run its course.
+    /// When the last cooldown or configured limit has run its course.
     #[cfg(feature = "redis")]
     pub(super) fn last_expiry(&self) -> f64 {
-        self.configured.iter().map(Configured::last_expiry).fold(self.pace.hold_until[1], f64::max)
+        self.configured
+            .iter()
+            .map(Configured::last_expiry)
+            .fold(self.pace.cooldown_until[1], f64::max)
     }
 
     /// When a request may be sent.
@@ -164,7 +167,7 @@ impl Allowance {
     }
 
     /// Learns from an answer, and says what caused it if it is a refusal.
-    pub(super) fn answered(&mut self, answer: &Answer) -> Option<Blame> {
+    pub(super) fn answered(&mut self, answer: &Answer) -> Option<RefusalCause> {
         let Answer { demand, mark, at: now, .. } = *answer;
         let is_current = mark.created_at == self.created_at;
         // Whether a limit that this answer announces lacks room for the request, and has all its room.
@@ -189,21 +192,21 @@ impl Allowance {
         }
 
         let (hint, level) = answer.refusal?;
-        // The refused call is back in the queue by the time that the hold ends.
+        // The refused call is back in the queue by the time that the cooldown ends.
         let hint = hint.map(|hint| hint + TIMER_SLACK);
         let is_own = demand.refusals > COUNTED_REFUSALS
             && (hint.is_some() || !self.pace.is_blocked(mark.turn));
         if never_fits || is_own || exhausted || !is_current {
             self.pace.discount(mark.turn);
             if !never_fits && !is_own {
-                self.pace.hold(demand.priority, now + hint.unwrap_or(0.0));
+                self.pace.cool_down(demand.priority, now + hint.unwrap_or(0.0));
             }
             return Some(if never_fits {
-                Blame::NeverFits
+                RefusalCause::NeverFits
             } else if is_own {
-                Blame::Call
+                RefusalCause::Call
             } else {
-                Blame::Limit
+                RefusalCause::Limit
             });
         }
         let average = self.spent.of(Unit::Tokens) / self.spent.requests;
@@ -211,12 +214,12 @@ impl Allowance {
             sent_at: mark.sent_at,
             turn: mark.turn,
             priority: demand.priority,
-            gently: self.yields(demand.priority, now),
+            shares_with_normal: self.yields(demand.priority, now),
             hint,
             weight: (demand.cost.of(Unit::Tokens) / average).max(1.0),
             level: level as f64,
             latency: answer.latency,
         };
-        Some(if self.pace.refused(refusal, now) { Blame::Limit } else { Blame::Call })
+        Some(if self.pace.refused(refusal, now) { RefusalCause::Limit } else { RefusalCause::Call })
     }
 }

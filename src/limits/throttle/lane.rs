@@ -3,7 +3,7 @@
 //! While anyone is waiting, a task of the lane's own hands out the permits. So no caller depends on
 //! another's future being polled.
 
-use super::allowance::{Allowance, Answer, Blame, Config, HEADROOM, Mark};
+use super::allowance::{Allowance, Answer, Config, HEADROOM, Mark, RefusalCause};
 use super::announced::Reading;
 use super::demand::{Demand, Priority};
 use super::permit::{Permit, Race, Status, Ticket};
@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// How long a caller that is not being polled keeps its permit.
-pub(super) const MOMENT: Duration = Duration::from_secs(1);
+pub(super) const POLL_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Lane {
     pub(super) key: String,
@@ -136,7 +136,7 @@ impl State {
             let end = now + (deadline - Instant::now()).as_secs_f64();
             let ahead = ahead() as f64 / ticket.race.as_ref().map_or(1.0, |race| race.lanes as f64);
             let queueing = pace.limit(end, ahead).rate.map_or(0.0, |rate| ahead / rate);
-            now.max(pace.hold_until[ticket.demand.priority as usize]) + queueing >= end
+            now.max(pace.cooldown_until[ticket.demand.priority as usize]) + queueing >= end
         })
     }
 
@@ -243,7 +243,7 @@ impl Lane {
         demand: Demand,
         readings: Vec<Reading>,
         refusal: Option<Option<Duration>>,
-    ) -> Option<Blame> {
+    ) -> Option<RefusalCause> {
         let mut state = lock(&self.state);
         let Status::Granted { number, mark, .. } = lock(&ticket.status).0 else { return None };
         if refusal.is_none() {
@@ -261,7 +261,7 @@ impl Lane {
         let answer =
             Answer { demand, mark, at: state.now(), readings, latency: state.latency, refusal };
         let before = snapshot::Outline::of(&state.allowance);
-        let blame = state.allowance.answered(&answer);
+        let cause = state.allowance.answered(&answer);
         if before != snapshot::Outline::of(&state.allowance) {
             state.turn_away();
             snapshot::log_change(self, &state);
@@ -275,7 +275,7 @@ impl Lane {
             self.keep_running();
         }
         self.changed.notify_one();
-        blame
+        cause
     }
 
     /// Starts the lane's task, unless it is running.
@@ -302,7 +302,7 @@ impl Running {
             let (agreed, holds_lease) = (None, false);
             let next = {
                 let mut state = lock(&lane.state);
-                if state.swept.elapsed() >= MOMENT / 2 {
+                if state.swept.elapsed() >= POLL_GRACE / 2 {
                     state.swept = Instant::now();
                     state.in_flight.retain(|_, ticket| ticket.survives_sweep());
                     snapshot::record_gauges(&lane, &state);
@@ -316,7 +316,7 @@ impl Running {
                     (state.running, self.0) = (false, None);
                     return;
                 }
-                next.min(state.swept + MOMENT / 2)
+                next.min(state.swept + POLL_GRACE / 2)
             };
             alarm::within(Some(next), lane.changed.notified()).await;
         }

@@ -16,7 +16,7 @@ mod snapshot;
 #[cfg(feature = "redis")]
 mod store;
 
-pub(crate) use allowance::Blame;
+pub(crate) use allowance::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};

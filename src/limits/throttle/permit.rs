@@ -1,9 +1,9 @@
 //! One attempt's place in a lane: first in its queue, then in flight.
 
-use super::allowance::{Blame, Mark};
+use super::allowance::{Mark, RefusalCause};
 use super::announced::Reading;
 use super::demand::Demand;
-use super::lane::{Lane, MOMENT};
+use super::lane::{Lane, POLL_GRACE};
 use crate::core::{alarm, sync::lock};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,7 +19,7 @@ pub(super) struct Ticket {
     pub(super) status: Mutex<(Status, Waker)>,
     /// Zero while its future is waiting for something. Otherwise one more than the sweeps for which
     /// the future could have been polled and was not.
-    neglect: AtomicU8,
+    unpolled: AtomicU8,
 }
 
 #[derive(Clone, Copy)]
@@ -35,8 +35,8 @@ pub(super) enum Status {
     TooLate,
 }
 
-/// Sweeps after which a neglected call no longer counts as in flight.
-const MAX_NEGLECT: u8 = 2;
+/// Sweeps after which a call that is not polled no longer counts as in flight.
+const MAX_UNPOLLED: u8 = 2;
 
 /// Links the tickets of an attempt that waits in several lanes, so that only one lane spends on it.
 pub(crate) struct Race {
@@ -72,7 +72,7 @@ impl Ticket {
             deadline,
             race,
             status: Mutex::new((Status::Waiting, Waker::noop().clone())),
-            neglect: AtomicU8::new(0),
+            unpolled: AtomicU8::new(0),
         })
     }
 
@@ -81,23 +81,25 @@ impl Ticket {
         self.wake_by_ref();
     }
 
-    /// Counts a sweep, and says whether the call is still being attended to.
+    /// Counts a sweep, and says whether the call is still being polled.
     pub(super) fn survives_sweep(&self) -> bool {
-        let next = |neglect| (1..=MAX_NEGLECT).contains(&neglect).then_some(neglect + 1);
-        self.neglect.fetch_update(Relaxed, Relaxed, next).is_ok_and(|neglect| neglect < MAX_NEGLECT)
-            || self.neglect.load(Relaxed) == 0
+        let next = |unpolled| (1..=MAX_UNPOLLED).contains(&unpolled).then_some(unpolled + 1);
+        self.unpolled
+            .fetch_update(Relaxed, Relaxed, next)
+            .is_ok_and(|unpolled| unpolled < MAX_UNPOLLED)
+            || self.unpolled.load(Relaxed) == 0
     }
 }
 
 impl Wake for Ticket {
     fn wake(self: Arc<Self>) {
-        self.neglect.fetch_max(1, Relaxed);
+        self.unpolled.fetch_max(1, Relaxed);
         let waker = lock(&self.status).1.clone();
         waker.wake();
     }
 }
 
-/// Leave for one attempt, or the wait for it. Dropping it gives its place up.
+/// Allows one attempt, once it has been granted. Dropping it gives its place up.
 pub(crate) struct Permit {
     pub(super) lane: Arc<Lane>,
     pub(super) ticket: Arc<Ticket>,
@@ -105,14 +107,14 @@ pub(crate) struct Permit {
 
 impl Permit {
     /// Notes that the caller is polling, and whom to wake.
-    fn attend(&self, cx: &Context<'_>) -> Status {
+    fn note_poll(&self, cx: &Context<'_>) -> Status {
         let status = {
             let (status, waker) = &mut *lock(&self.ticket.status);
             waker.clone_from(cx.waker());
             *status
         };
         if let (true, Status::Granted { number, .. }) =
-            (self.ticket.neglect.swap(0, Relaxed) > MAX_NEGLECT, status)
+            (self.ticket.unpolled.swap(0, Relaxed) > MAX_UNPOLLED, status)
         {
             self.lane.count_again(number, &self.ticket);
         }
@@ -122,7 +124,7 @@ impl Permit {
     /// Ready with whether the attempt may be sent. Call it inside `Alarm::poll_within`.
     pub(crate) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         loop {
-            match self.attend(cx) {
+            match self.note_poll(cx) {
                 Status::Waiting => {
                     self.lane.keep_running();
                     return Poll::Pending;
@@ -133,7 +135,7 @@ impl Permit {
                     if now < at {
                         ready!(alarm::poll_until(at));
                     }
-                    if now <= at + MOMENT {
+                    if now <= at + POLL_GRACE {
                         return Poll::Ready(true);
                     }
                     // Its turn has gone by while nobody polled it.
@@ -153,7 +155,7 @@ impl Permit {
         demand: &mut Demand,
         readings: Vec<Reading>,
         hint: Option<Duration>,
-    ) -> Option<Blame> {
+    ) -> Option<RefusalCause> {
         demand.refusals = demand.refusals.saturating_add(1);
         self.lane.answered(&self.ticket, *demand, readings, Some(hint))
     }
@@ -174,8 +176,8 @@ pub(crate) fn watched<T>(
     poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
 ) -> Poll<T> {
     let Some(permit) = permit else { return poll(cx) };
-    permit.attend(cx);
+    permit.note_poll(cx);
     let poll = poll(&mut Context::from_waker(&permit.ticket.clone().into()));
-    permit.ticket.neglect.fetch_max(poll.is_ready().into(), Relaxed);
+    permit.ticket.unpolled.fetch_max(poll.is_ready().into(), Relaxed);
     poll
 }

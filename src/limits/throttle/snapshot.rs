@@ -24,7 +24,7 @@ pub struct ThrottleSnapshot {
     /// Calls in flight from this process.
     pub in_flight: usize,
     /// How much longer calls are held back after a refusal.
-    pub hold: Option<Duration>,
+    pub cooldown: Option<Duration>,
 }
 
 /// One limit in a [`ThrottleSnapshot`].
@@ -102,7 +102,8 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
         waiting,
         waiting_in_background: state.queue.len() - waiting,
         in_flight: state.in_flight.len(),
-        hold: Some(seconds(allowance.pace.hold_until[1] - now)).filter(|hold| !hold.is_zero()),
+        cooldown: Some(seconds(allowance.pace.cooldown_until[1] - now))
+            .filter(|cooldown| !cooldown.is_zero()),
     }
 }
 
@@ -114,15 +115,15 @@ impl Outline {
     pub(super) fn of(allowance: &Allowance) -> Self {
         Self(
             allowance.pace.limit,
-            allowance.pace.hold_until,
+            allowance.pace.cooldown_until,
             allowance.announced.iter().map(|it| it.limit).sum(),
         )
     }
 }
 
 pub(super) fn log_change(lane: &Lane, state: &State) {
-    let ThrottleSnapshot { limits, hold, .. } = take(lane, state);
-    tracing::info!(upstream = lane.label, ?limits, ?hold, "throttle changed");
+    let ThrottleSnapshot { limits, cooldown, .. } = take(lane, state);
+    tracing::info!(upstream = lane.label, ?limits, ?cooldown, "throttle changed");
     record_gauges(lane, state);
 }
 
@@ -139,8 +140,8 @@ pub(super) fn record_gauges(lane: &Lane, state: &State) {
         gauge!("backstop_throttle_waiting", "upstream" => upstream, "priority" => priority)
             .set(waiting as f64);
     }
-    gauge!("backstop_throttle_hold_seconds", "upstream" => upstream)
-        .set(snapshot.hold.unwrap_or_default());
+    gauge!("backstop_throttle_cooldown_seconds", "upstream" => upstream)
+        .set(snapshot.cooldown.unwrap_or_default());
     for (source, name) in [
         (LimitSource::Configured, "configured"),
         (LimitSource::Announced, "announced"),
@@ -164,7 +165,7 @@ impl fmt::Debug for ThrottleSnapshot {
             .field("waiting", &self.waiting)
             .field("waiting_in_background", &self.waiting_in_background)
             .field("in_flight", &self.in_flight)
-            .field("hold", &self.hold)
+            .field("cooldown", &self.cooldown)
             .finish_non_exhaustive()
     }
 }

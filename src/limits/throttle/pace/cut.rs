@@ -9,7 +9,7 @@ pub(crate) struct Refusal {
     pub(crate) turn: Turn,
     pub(crate) priority: Priority,
     /// Whether there are normal calls, which a background call's probing could get refused.
-    pub(crate) gently: bool,
+    pub(crate) shares_with_normal: bool,
     pub(crate) hint: Option<f64>,
     /// Its size over that of the average request.
     pub(crate) weight: f64,
@@ -40,10 +40,13 @@ impl Pace {
             level: refusal.level,
             accepted: last.map_or(0.0, |last| last.accepted),
         };
-        let hold = match last {
+        let cooldown = match last {
             // It was on its way at the last cut, which has answered for it.
             Some(last) if refusal.turn.episode != Some(last.cut_at) => {
-                self.hold(refusal.priority, now + refusal.hint.filter(|_| !at_cap).unwrap_or(0.0));
+                self.cool_down(
+                    refusal.priority,
+                    now + refusal.hint.filter(|_| !at_cap).unwrap_or(0.0),
+                );
                 return true;
             }
             // One refusal shows no rate. It only starts the measurement.
@@ -55,16 +58,18 @@ impl Pace {
                 self.limit = Learnt { rate: None, in_flight: Some(refusal.level) };
                 0.0
             }
-            // The server is still out, so the measurement goes on and the hold doubles.
+            // The server is still out, so the measurement goes on and the cooldown doubles.
             Some(last) if refusal.turn.position < 1.0 => {
                 (next.measured_from, self.ramp) = (last.measured_from, 0.0);
                 if self.limit.in_flight.take().is_some() {
                     self.limit.rate = Some(last.accepted).filter(|&rate| rate > 0.0);
                 }
-                refusal.hint.unwrap_or((now - last.measured_from).clamp(SLOW_START, MAX_BLIND_HOLD))
+                refusal
+                    .hint
+                    .unwrap_or((now - last.measured_from).clamp(SLOW_START, MAX_UNHINTED_COOLDOWN))
             }
             Some(last) => {
-                let Some(hold) = self.cut(&refusal, &last, &mut next, now) else {
+                let Some(cooldown) = self.cut(&refusal, &last, &mut next, now) else {
                     // The test begins where the curve levels off, and goes in short rounds.
                     self.episode = Some(Episode {
                         resumed_at: now - ROUND_SECONDS,
@@ -73,20 +78,23 @@ impl Pace {
                     });
                     return false;
                 };
-                hold
+                cooldown
             }
         };
-        next.resumed_at += hold;
-        let round =
-            if refusal.gently { ROUND_SECONDS } else { ROUND_HOLDS * hold.max(2.0 * SLOW_START) };
+        next.resumed_at += cooldown;
+        let round = if refusal.shares_with_normal {
+            ROUND_SECONDS
+        } else {
+            ROUND_COOLDOWNS * cooldown.max(2.0 * SLOW_START)
+        };
         next.round_calls = ROUND_CALLS.max(round * self.limit.rate.unwrap_or(0.0));
         self.episode = Some(next);
         self.next_at = self.next_at.min(now);
-        self.hold(refusal.priority, now + hold);
+        self.cool_down(refusal.priority, now + cooldown);
         true
     }
 
-    /// Sets the limit from the episode that a refusal ends. Gives the hold, or `None` for noise.
+    /// Sets the limit from the episode that a refusal ends. Gives the cooldown, or `None` for noise.
     fn cut(
         &mut self,
         refusal: &Refusal,
@@ -114,6 +122,11 @@ impl Pace {
         let rate = (next.accepted * refused).sqrt();
         self.limit = Learnt { rate: Some(rate), in_flight: None };
         // The server regains room for this request and one more, which evens out their sizes.
-        Some(refusal.hint.unwrap_or(0.0).max(((refusal.weight + 1.0) / rate).min(MAX_BLIND_HOLD)))
+        Some(
+            refusal
+                .hint
+                .unwrap_or(0.0)
+                .max(((refusal.weight + 1.0) / rate).min(MAX_UNHINTED_COOLDOWN)),
+        )
     }
 }

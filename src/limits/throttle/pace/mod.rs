@@ -14,8 +14,8 @@ use noise::Noise;
 /// A round is the time that the curve takes to return to the limit. It lasts this many calls, which
 /// keeps refusals to about one in a hundred,
 const ROUND_CALLS: f64 = 100.0;
-/// or this many times the last hold, so that holds take about a tenth of an episode of two rounds,
-const ROUND_HOLDS: f64 = 5.0;
+/// or this many times the last cooldown, so that cooldowns take about a tenth of an episode of two rounds,
+const ROUND_COOLDOWNS: f64 = 5.0;
 /// but never longer than this many seconds, so that any limit is gone within two minutes.
 const ROUND_SECONDS: f64 = 20.0;
 /// Rounds after which the curve has grown several hundredfold, and the limit is dropped.
@@ -24,8 +24,8 @@ const LAST_ROUND: f64 = 5.0;
 const BETA: f64 = 0.9;
 /// Seconds in which slow start grows e-fold. About a round trip, so a refusal can stop it in time.
 const SLOW_START: f64 = 0.1;
-/// The longest hold, in seconds, for a server that refuses everything and gives no hint.
-const MAX_BLIND_HOLD: f64 = 8.0;
+/// The longest cooldown, in seconds, for a server that refuses everything and gives no hint.
+const MAX_UNHINTED_COOLDOWN: f64 = 8.0;
 /// Seconds without a request beyond which the client is idle, which is no evidence of a limit.
 const IDLE: f64 = 1.0;
 /// Seconds by which tokio's timer can be late. Requests may catch up by this much.
@@ -47,8 +47,8 @@ pub(super) struct Pace {
     pub(super) limit: Learnt,
     /// When the next request may go.
     next_at: f64,
-    /// Until when normal calls, and background calls, are held.
-    pub(super) hold_until: [f64; 2],
+    /// Until when normal calls, and background calls, are in a cooldown.
+    pub(super) cooldown_until: [f64; 2],
     /// Requests since slow start began.
     ramp: f64,
     /// When the last request went, and a moving average of the time between them.
@@ -106,7 +106,7 @@ impl Pace {
 
     /// Whether nothing has happened for so long that all of this is forgotten.
     pub(super) fn is_stale(&self, now: f64) -> bool {
-        now - self.hold_until[1] > LAST_ROUND * ROUND_SECONDS
+        now - self.cooldown_until[1] > LAST_ROUND * ROUND_SECONDS
             && now - self.next_at > LAST_ROUND * ROUND_SECONDS
     }
 
@@ -145,17 +145,17 @@ impl Pace {
                 .map_or(f64::MAX, |episode| episode.resumed_at + LAST_ROUND * ROUND_SECONDS)
                 .max(now + SLOW_START),
         );
-        turn.max(self.hold_until[priority as usize])
+        turn.max(self.cooldown_until[priority as usize])
     }
 
     pub(super) fn send(&mut self, now: f64) -> Turn {
         self.noise.send();
         self.ramp += 1.0;
-        let gap = (now - self.last_sent_at.max(self.hold_until[1]))
+        let gap = (now - self.last_sent_at.max(self.cooldown_until[1]))
             .clamp(0.0, IDLE.max(self.interval(now)));
         self.gap += (gap - self.gap) / self.ramp.min(8.0);
         self.last_sent_at = now;
-        let idle = (now - self.next_at.max(self.hold_until[1]) - IDLE).max(0.0);
+        let idle = (now - self.next_at.max(self.cooldown_until[1]) - IDLE).max(0.0);
         // The first few go at once.
         let slack = if self.episode.is_none() {
             (2.0 * SLOW_START / self.ramp).max(TIMER_SLACK)
@@ -193,16 +193,16 @@ impl Pace {
         }
     }
 
-    /// Forgets everything but the holds.
+    /// Forgets everything but the cooldowns.
     #[cfg(feature = "redis")]
     pub(super) fn restart(&mut self, start: Learnt, now: f64) {
-        *self = Self { hold_until: self.hold_until, ..Self::new(start, now) };
+        *self = Self { cooldown_until: self.cooldown_until, ..Self::new(start, now) };
     }
 
-    pub(super) fn hold(&mut self, priority: Priority, until: f64) {
+    pub(super) fn cool_down(&mut self, priority: Priority, until: f64) {
         // A background call's refusal does not hold up a user who is waiting.
-        for hold in &mut self.hold_until[priority as usize..] {
-            *hold = hold.max(until);
+        for cooldown in &mut self.cooldown_until[priority as usize..] {
+            *cooldown = cooldown.max(until);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a request that is addressed to one endpoint into a request for another.
 
-use super::{Aimed, Endpoints};
+use super::{EndpointIndex, Endpoints};
 use crate::protocol::credentials;
 use crate::providers::{self, prompt};
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue};
 impl Endpoints {
     /// Readdresses `head` from the endpoint `own` to the endpoint `to`, and gives the body to send
     /// if that changes. A request whose URL would be invalid there stays as it is.
-    pub(crate) fn aim(
+    pub(crate) fn readdress(
         &self,
         own: usize,
         to: usize,
@@ -44,7 +44,7 @@ impl Endpoints {
         for (name, value) in &target.headers {
             head.headers.insert(name, value.clone());
         }
-        head.extensions.insert(Aimed(to));
+        head.extensions.insert(EndpointIndex(to));
 
         let body = Bytes::from(
             target.model.as_ref().and_then(|model| prompt::with_model(&body()?, model))?,

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use tokio::time::Instant;
 
 /// A request extension, in an `Arc`, on an attempt that has other endpoints left to try.
-pub(crate) struct Detour {
+pub(crate) struct Spare {
     pub(crate) list: Endpoints,
     pub(crate) own: usize,
     /// The request as its caller made it.
@@ -23,11 +23,11 @@ pub(crate) struct Detour {
     pub(crate) lease: Mutex<Option<Lease>>,
 }
 
-/// A response extension: this answers the copy that took the detour.
+/// A response extension: this answers the copy that went to a spare endpoint.
 #[derive(Clone, Copy)]
-pub(crate) struct Detoured;
+pub(crate) struct FromSpare;
 
-impl Detour {
+impl Spare {
     /// The copy for another endpoint, or as it was if none is healthy, and which of these it is.
     pub(crate) fn take(&self, mut head: Parts, body: ReplayBody) -> (Request<ReplayBody>, bool) {
         let Some(lease) = self.list.health.lease_spare(&self.turns, Instant::now()) else {
@@ -35,7 +35,7 @@ impl Detour {
         };
         let bytes;
         (head.uri, head.headers, bytes) = self.original.clone();
-        let edited = self.list.aim(self.own, lease.index, &mut head, || bytes.clone());
+        let edited = self.list.readdress(self.own, lease.index, &mut head, || bytes.clone());
         self.before_attempt.iter().for_each(|(number, hook)| hook(*number, &mut head));
         *lock(&self.lease) = Some(lease);
         (Request::from_parts(head, edited.or(bytes).map_or(body, Into::into)), true)
