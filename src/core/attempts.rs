@@ -6,9 +6,10 @@ use std::fmt;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// What a call took, and why it ended.
+/// A summary of a call: how many attempts it made, how long it took, and why it stopped.
 ///
-/// Find it in a response's extensions, or with [`Error::attempts`](crate::Error::attempts).
+/// It is in the extensions of every response. For an error, use
+/// [`Error::attempts`](crate::Error::attempts).
 #[derive(Clone, Copy, Debug)]
 pub struct Attempts {
     pub(crate) count: u32,
@@ -23,7 +24,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    /// `Attempts` with these values, for use in tests.
+    /// Creates an `Attempts` with these values, for use in tests.
     pub const fn new(count: u32, elapsed: Duration, may_have_run: bool, stop: StopReason) -> Self {
         Self { count, ..Self::single(may_have_run, elapsed, stop) }
     }
@@ -41,30 +42,31 @@ impl Attempts {
         }
     }
 
-    /// Requests handed to the inner service, including any that failed to connect.
+    /// Returns how many requests were passed to the inner service, including any that failed to
+    /// connect.
     pub fn count(&self) -> u32 {
         self.count
     }
 
-    /// Time from the start of the call until its response or error was returned.
+    /// Returns the time from the start of the call until its response or error was returned.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }
 
-    /// Whether the server may have acted on any attempt.
+    /// Returns whether the server may have run any of the attempts.
     ///
-    /// When this is false, every attempt was refused or never arrived.
+    /// If this is false, every attempt was refused or never reached the server.
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
     }
 
-    /// Why no further attempt was made.
+    /// Returns why no further attempt was made.
     pub fn stop_reason(&self) -> StopReason {
         self.stop
     }
 
-    /// The position, in its list of [`Endpoints`](crate::Endpoints), of the endpoint that gave this
-    /// outcome. It is `None` if the request belongs to no list or was never sent.
+    /// Returns the index, in its list of [`Endpoints`](crate::Endpoints), of the endpoint that the
+    /// last attempt went to. It is `None` if the request belongs to no list or was never sent.
     pub fn endpoint(&self) -> Option<usize> {
         self.endpoint.map(usize::from)
     }
@@ -78,26 +80,27 @@ impl fmt::Display for Attempts {
     }
 }
 
-/// Why no further attempt was made.
+/// The reason that a call made no further attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StopReason {
-    /// The response is not a failure.
+    /// The last attempt succeeded.
     Success,
-    /// Trying again would not help.
+    /// The failure is one that a retry would not fix.
     NotTransient,
     /// The request is not safe to send again. See [`Repeat`](crate::Repeat).
     NotRepeatable,
     /// The policy allows no more attempts.
     AttemptsUsedUp,
-    /// The deadline passed, or would have before the next attempt.
+    /// The deadline passed, or would have passed before the next attempt.
     Deadline,
-    /// The server asked for a wait over [`max_hint`](crate::RetryPolicy::max_hint).
+    /// The server asked for a longer delay than [`max_hint`](crate::RetryPolicy::max_hint).
     HintTooLong,
-    /// The request body outgrew [`replay_limit`](crate::RetryPolicy::replay_limit), or failed.
+    /// The request body failed, or was longer than
+    /// [`replay_limit`](crate::RetryPolicy::replay_limit).
     BodyNotReplayable,
-    /// Too many retries to this origin are failing. See
-    /// [`retry_quota`](crate::RetryPolicy::retry_quota).
+    /// The [retry quota](crate::guide::many_callers) was empty, because too many retries to this
+    /// server are failing.
     Quota,
     /// Every endpoint is down, and [`fail_fast`](crate::RetryPolicy::fail_fast) is on.
     CircuitOpen,
@@ -130,11 +133,11 @@ impl fmt::Display for StopReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {
-    /// A response with this status.
+    /// The server responded with this HTTP status.
     Status(StatusCode),
-    /// A gRPC response with this `grpc-status`.
+    /// The server responded with this `grpc-status`.
     Grpc(u8),
-    /// An error of this kind.
+    /// The attempt ended in an error of this kind.
     Error(ErrorKind),
 }
 
@@ -148,11 +151,12 @@ impl fmt::Display for Cause {
     }
 }
 
-/// A request extension on each retry, for the layers beneath: the attempt that came before it.
+/// A request extension that tells the layers beneath a retry layer why a request is being retried.
+/// It is absent on the first attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PreviousAttempt {
-    /// Its number, from 1.
+    /// The number of the attempt that failed, starting from 1.
     pub number: u32,
     /// How it failed.
     pub cause: Cause,

@@ -9,11 +9,13 @@ tokio::task_local! {
     static CURRENT: Deadline;
 }
 
-/// The time by which a call must be over.
+/// The time by which a call must have finished.
 ///
-/// It travels as a request extension: a budget sets it for the layers beneath, and you can set it
-/// on a request yourself. It also reaches every call made inside a [`scope`](Self::scope). Of two
-/// deadlines, the earlier applies.
+/// Run several calls in a deadline's [`scope`](Self::scope) to limit them together, or put one in a
+/// request's extensions. A budget also adds one to each request, for the layers beneath it. If a
+/// call has several deadlines, the earliest applies.
+///
+/// See [Time limits](crate::guide::time_limits) for an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline {
     pub(crate) head: Instant,
@@ -24,34 +26,35 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// The deadline at `instant`.
+    /// Creates a deadline at `instant`.
     pub fn at(instant: Instant) -> Self {
         let head = instant.min(Instant::now() + FOREVER);
         Self { head, body: Some(head), plain_body: Some(head) }
     }
 
-    /// The deadline `duration` from now.
+    /// Creates a deadline that is `duration` from now.
     pub fn after(duration: Duration) -> Self {
         Self::at(Instant::now() + duration.min(FOREVER))
     }
 
-    /// The deadline of the [`scope`](Self::scope) that this code runs in.
+    /// Returns the deadline of the enclosing [`scope`](Self::scope), if there is one.
     #[inline]
     pub fn current() -> Option<Self> {
         CURRENT.try_with(|deadline| *deadline).ok()
     }
 
-    /// When the time is up.
+    /// Returns the instant at which the deadline passes.
     pub fn instant(&self) -> Instant {
         self.head
     }
 
-    /// The time left, which is zero once the deadline has passed.
+    /// Returns the time left, which is zero once the deadline has passed.
     pub fn remaining(&self) -> Duration {
         self.head.saturating_duration_since(Instant::now())
     }
 
-    /// A deadline that is `time` earlier, to keep that much for a fallback.
+    /// Returns a deadline that is `time` earlier, to leave that much time for later work or a
+    /// fallback.
     #[must_use]
     pub fn reserve(self, time: Duration) -> Self {
         let time = time.min(self.remaining());
@@ -59,10 +62,10 @@ impl Deadline {
         Self { head: self.head - time, body, plain_body }
     }
 
-    /// Runs `future` so that every call it makes through these layers inherits this deadline.
+    /// Runs `future` so that every call that it makes through these layers inherits this deadline.
     ///
-    /// A scope can shorten the one around it, never lengthen it. It does not cut off `future`
-    /// itself, and a spawned task starts outside it.
+    /// The deadline ends those calls, but does not cancel `future` itself. A nested scope can only
+    /// shorten the deadline, and a spawned task does not inherit it.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -103,7 +106,7 @@ impl Deadline {
 }
 
 pin_project! {
-    /// The future of [`Deadline::scope`].
+    /// The future returned by [`Deadline::scope`].
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct DeadlineScope<F> {

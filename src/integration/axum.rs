@@ -19,17 +19,28 @@ use tower::{Layer, Service};
 
 /// Gives each request to an axum `Router` a [`Deadline`], and answers 504 if the handler misses it.
 ///
-/// The handler can extract the deadline, and the calls that it makes in its own task inherit it. A
-/// caller's `grpc-timeout` header shortens it, and never lengthens it.
+/// Unlike a plain timeout, the deadline is inherited by the calls that the handler makes in its own
+/// task, so they do not start retries that cannot finish in time. A handler can also extract it.
 ///
-/// A stream, such as a model's tokens, only has to begin by the deadline, so a handler can pass it on.
+/// ```
+/// use axum::{Router, routing::get};
+/// use std::time::Duration;
+/// use tower_backstop::integration::DeadlineLayer;
+///
+/// let app: Router = Router::new()
+///     .route("/", get("hello"))
+///     .layer(DeadlineLayer::new(Duration::from_secs(3)));
+/// ```
+///
+/// A `grpc-timeout` header from the caller can shorten the deadline. A streamed response, such as a
+/// model's tokens, only has to begin by the deadline, so a handler can pass it on.
 #[derive(Clone, Copy, Debug)]
 pub struct DeadlineLayer {
     budget: Budget,
 }
 
 impl DeadlineLayer {
-    /// Allows each request `limit` until its response head.
+    /// Creates a layer that allows each handler `limit` to return its response head.
     pub const fn new(limit: Duration) -> Self {
         Self { budget: Budget { limit, covers: Covers::BodyUnlessStream } }
     }
@@ -51,7 +62,7 @@ impl<S> Layer<S> for DeadlineLayer {
     }
 }
 
-/// The service of [`DeadlineLayer`].
+/// A service that is wrapped in a [`DeadlineLayer`].
 #[derive(Clone, Debug)]
 pub struct DeadlineService<S> {
     inner: S,
@@ -90,7 +101,7 @@ where
 }
 
 pin_project! {
-    /// The future of [`DeadlineService`].
+    /// The future returned by [`DeadlineService`].
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct DeadlineFuture<F> {

@@ -23,19 +23,19 @@ const PROBES: u32 = 3;
 /// gRPC servers hang up on clients that ping more often than every five minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(300);
 
-/// The client of [`hyper_client`].
+/// The type of the client that [`hyper_client`] returns.
 pub type HyperClient = Client<Connector, ReplayBody>;
 
-/// A client for HTTP and HTTPS that trusts the system's root certificates.
+/// Creates a hyper client for HTTP and HTTPS that trusts the system's root certificates.
 ///
-/// Connecting takes at most 4 s. TCP keep-alive probes end a connection whose peer has vanished
-/// after about 30 s. HTTPS requests obey `HTTPS_PROXY` and `NO_PROXY`. Use a [`Connector`] to change
-/// the roots, the proxies or the timeout.
+/// Connecting times out after 4 s, and TCP keep-alive probes close a dead connection after about 30
+/// s. HTTPS requests obey `HTTPS_PROXY` and `NO_PROXY`. Use a [`Connector`] to change the
+/// certificates, the proxies or the timeout.
 pub fn hyper_client() -> HyperClient {
     Connector::default().client()
 }
 
-/// Makes the connections of a [`HyperClient`].
+/// The connector of a [`HyperClient`], with its TLS, proxy and timeout settings.
 #[derive(Clone)]
 #[must_use]
 pub struct Connector {
@@ -46,8 +46,8 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// A connector with your own TLS settings. It offers HTTP/1.1 and HTTP/2 in place of the
-    /// configuration's own protocols.
+    /// Creates a connector with your own TLS settings. Their ALPN protocols are replaced with
+    /// HTTP/2 and HTTP/1.1.
     pub fn new(mut tls: ClientConfig) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -64,14 +64,15 @@ impl Connector {
         }
     }
 
-    /// The proxies for HTTPS requests. Default: those of `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+    /// Sets the proxies for HTTPS requests. By default they come from `HTTPS_PROXY`, `ALL_PROXY`
+    /// and `NO_PROXY`.
     ///
     /// A proxy's URL must begin with `http://`. Plain HTTP requests never use a proxy.
     pub fn proxies(self, proxies: Matcher) -> Self {
         Self { proxies: Arc::new(proxies), ..self }
     }
 
-    /// The limit on DNS, TCP and the TLS handshake together. Default: 4 s.
+    /// Sets the time allowed for DNS, TCP and the TLS handshake together. The default is 4 s.
     ///
     /// # Panics
     /// If `timeout` is zero.
@@ -81,7 +82,7 @@ impl Connector {
         Self { timeout, ..self }
     }
 
-    /// A client over this connector.
+    /// Creates a client that uses this connector.
     pub fn client(self) -> HyperClient {
         Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -92,8 +93,8 @@ impl Connector {
 }
 
 impl Default for Connector {
-    /// Trusts the system's root certificates. With none, HTTP works and every HTTPS server is
-    /// rejected.
+    /// Trusts the system's root certificates. If there are none, HTTP still works, but every HTTPS
+    /// server is rejected.
     fn default() -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

@@ -1,9 +1,7 @@
-#![cfg_attr(
-    all(feature = "hyper", feature = "async-openai", feature = "tonic", feature = "axum"),
-    doc = include_str!("../../docs/integrations.md")
-)]
+//! Adapters for hyper, reqwest, async-openai, tonic and axum.
 //!
-//! Each adapter is behind the Cargo feature of its crate's name.
+//! Each is behind the Cargo feature of its crate's name. [Integrations](crate::guide::integrations)
+//! shows how to use them.
 
 #[cfg(feature = "axum")]
 mod axum;

@@ -13,20 +13,21 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
 
-/// Sends async-openai's calls, plain and streamed, through a preset in place of its own retries.
+/// An HTTP service for async-openai that replaces its own retries with a preset.
 ///
-/// For reqwest settings of your own, convert the client of a [`ReqwestBuilder`](super::ReqwestBuilder)
-/// into it.
+/// Pass it to `Client::with_http_service`. To use your own reqwest settings, build a client with
+/// [`ReqwestBuilder`](super::ReqwestBuilder) and convert it with `OpenAi::from`.
 #[derive(Clone)]
 pub struct OpenAi {
     client: ClientWithMiddleware,
 }
 
 impl OpenAi {
-    /// `layers`, such as a preset, over a new [`reqwest_client`].
+    /// Creates a service that sends requests through `layers`, such as a preset, and a new
+    /// [`reqwest_client`].
     ///
     /// # Panics
-    /// Where `reqwest::Client::new` does: if its TLS backend cannot start.
+    /// If reqwest's TLS backend cannot be initialised, as `reqwest::Client::new` does.
     pub fn new<L, R>(layers: L) -> Self
     where
         L: Layer<ReqwestTransport, Service: Clone + Send + Sync + 'static>,

@@ -17,10 +17,12 @@ use tonic::{Code, Status};
 use tower::util::Oneshot;
 use tower::{BoxError, Layer, Service};
 
-/// A tonic `Channel` under a preset or a stack of layers, with gRPC's rules for what is transient.
+/// A tonic channel that is wrapped in a preset or other layers, which then follow gRPC's rules for
+/// retrying.
 ///
-/// Give it to a generated client's `new` or `with_interceptor`. Under a preset, its type is
-/// `Grpc<Backstop<GrpcChannel<Channel>>>`.
+/// Pass it to a generated client's `new` or `with_interceptor`. With a preset, its type is
+/// `Grpc<Backstop<GrpcChannel<Channel>>>`. See [Integrations](crate::guide::integrations) for an
+/// example.
 #[derive(Clone, Debug)]
 pub struct Grpc<S> {
     inner: S,
@@ -30,14 +32,15 @@ pub struct Grpc<S> {
 impl<S> Grpc<S> {
     crate::layers::accessors!(inner);
 
-    /// Puts `layers` over `channel`.
+    /// Wraps `channel` in `layers`.
     pub fn new<C>(layers: impl Layer<GrpcChannel<C>, Service = S>, channel: C) -> Self {
         Self { inner: layers.layer(GrpcChannel { channel }), endpoints: None }
     }
 
-    /// Puts `layers` over a channel for each of `endpoints`, which `connect` makes from its base URL.
+    /// Creates a client that fails over between `endpoints`. `connect` makes a channel from each
+    /// endpoint's base URL.
     ///
-    /// This is how gRPC calls fail over. A list that is set on the layers does not apply to them.
+    /// A list of endpoints that is set on `layers` does not apply to gRPC calls.
     ///
     /// # Panics
     /// If a base URL has a path.
@@ -87,7 +90,7 @@ where
 }
 
 pin_project! {
-    /// The future of [`Grpc`].
+    /// The future returned by [`Grpc`].
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct GrpcFuture<F> {
@@ -124,7 +127,7 @@ fn to_status(error: impl Into<BoxError>) -> Status {
     status
 }
 
-/// The channel beneath the layers of a [`Grpc`], which takes their request body.
+/// The service beneath the layers of a [`Grpc`]. It converts their request body to tonic's.
 #[derive(Clone, Debug)]
 pub struct GrpcChannel<C> {
     channel: C,

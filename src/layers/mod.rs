@@ -26,7 +26,7 @@ pub(crate) mod endpoints;
 pub(crate) mod hedge;
 pub(crate) mod observe;
 pub(crate) mod policy;
-pub mod preset;
+pub(crate) mod preset;
 pub(crate) mod resume;
 pub(crate) mod retry;
 pub(crate) mod run;

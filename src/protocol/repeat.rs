@@ -5,21 +5,31 @@ use crate::protocol::routes::Routes;
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
 
-/// What sending a request twice would do. Insert it into a request's extensions, or give it to
-/// routes in a [`Routes`] table.
+/// Says whether a request is safe to send twice.
 ///
-#[doc = include_str!("../../docs/repeating.md")]
+/// Put it in a request's extensions, or assign it to routes in a [`Routes`] table. Without either,
+/// the method decides, and a POST that may have run is not retried.
+///
+/// ```
+/// use tower_backstop::Repeat;
+///
+/// let request = http::Request::post("http://localhost/search").extension(Repeat::Read);
+/// ```
+///
+/// See [What is safe to retry](crate::guide::repeating) for the rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Repeat {
-    /// It changes nothing. It is repeated after any transient failure, and may be hedged.
+    /// The request changes nothing. It is retried after any transient failure, and may be hedged.
     Read,
-    /// A write that leaves the same state when it runs twice. It is repeated after any transient
-    /// failure.
+    /// The request is a write that leaves the same state if it runs twice. It is retried after any
+    /// transient failure.
     Idempotent,
-    /// A write that must not run twice. It is repeated only if it never arrived or was turned away.
+    /// The request is a write that must not run twice. It is retried only if it was never sent, or
+    /// if the server refused it, as with a 429.
     Unsafe,
-    /// It is repeated only if it never arrived: not even a 429 is taken as proof.
+    /// The request is a write that even a refusal may have partly applied. It is retried only if it
+    /// was never sent.
     Never,
 }
 

@@ -128,15 +128,18 @@ pub(crate) fn is_grpc_rate_limit(path: &str, headers: &HeaderMap) -> bool {
 }
 
 impl Routes {
-    /// The routes of model APIs and embedding servers, such as OpenAI's, Anthropic's and Gemini's.
-    /// Stateless inference is a read; what creates a file, a job or a stored object is unsafe.
-    /// So is inference whose body asks for something that has effects, such as MCP tools.
+    /// Returns the routes of model APIs and embedding servers, such as OpenAI's, Anthropic's and
+    /// Gemini's.
+    ///
+    /// Inference is a read, unless its body asks for something with side effects, such as MCP
+    /// tools. A request that creates a file, a job or a stored object is an unsafe write.
     pub fn inference() -> Self {
         MODELS.iter().fold(Self::new(), |table, provider| provider.add_to(table))
     }
 }
 
-/// A vector store whose routes are built in. It converts into its [`Routes`].
+/// A vector store that has a built-in table of [`Routes`]. You can pass it wherever a table is
+/// expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum VectorStore {

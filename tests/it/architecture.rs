@@ -25,3 +25,20 @@ fn no_part_depends_on_a_later_one_or_imports_through_the_root() {
         check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(part), &PARTS[..=index]);
     }
 }
+
+#[test]
+fn every_page_and_every_link_between_pages_works_in_rustdoc() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let guide = fs::read_to_string(root.join("src/guide.rs")).unwrap();
+    let files = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for path in files.filter(|path| path.extension().unwrap() == "md") {
+        let page = fs::read_to_string(&path).unwrap();
+        assert!(guide.contains(&format!(" = {:?};", path.file_name().unwrap())), "{path:?}");
+        assert!(!page.contains(".md)") && !page.contains(".md#"), "{path:?} has an inline link");
+        for (label, file) in
+            page.lines().filter_map(|line| line.strip_prefix('[')?.split_once("]: "))
+        {
+            assert!(guide.contains(&format!(" {label} = {file:?};")), "{path:?}: {label}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ pub enum ErrorKind {
     AttemptTimeout,
     /// The response body was silent for longer than the idle timeout.
     IdleTimeout,
-    /// No connection could be made: DNS, TCP or TLS.
+    /// A connection could not be made, because DNS, TCP or TLS failed.
     Connect,
     /// The inner service failed in any other way.
     Transport,
@@ -18,7 +18,7 @@ pub enum ErrorKind {
     RequestBody,
     /// The response body was cut short or failed.
     ResponseBody,
-    /// A cut download could not go on, because the resource has changed.
+    /// A download could not be resumed, because the resource has changed.
     ResourceChanged,
     /// The request was not sent, because every endpoint is down and
     /// [`fail_fast`](crate::RetryPolicy::fail_fast) is on.

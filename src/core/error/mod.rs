@@ -14,10 +14,12 @@ use std::time::Duration;
 use std::{fmt, io};
 use tower::BoxError;
 
-/// A call that ended without a response, or a response body that did not arrive whole.
+/// The error of a call that got no response, or of a response body that did not arrive whole.
 ///
-/// Its `Display` and `Debug` text never includes the inner error's, which may hold a URL. The inner
-/// error is its [`source`](StdError::source).
+/// A response with an error status, such as a 503, is not an `Error`. It is returned as `Ok`.
+///
+/// The `Display` and `Debug` output is safe to log. It leaves out the inner service's error, which
+/// may include a URL, and which you can get from [`source`](StdError::source).
 #[derive(Clone)]
 pub struct Error(Box<Inner>);
 
@@ -35,38 +37,50 @@ impl Error {
     pub(crate) const UNCOUNTED: Attempts =
         Attempts::single(true, Duration::ZERO, StopReason::NotTransient);
 
-    /// What went wrong.
+    /// Returns what went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// Whether the deadline, the attempt timeout or the idle timeout ran out.
+    /// Returns whether the deadline, the attempt timeout or the idle timeout ran out.
     pub fn is_timeout(&self) -> bool {
         use ErrorKind::*;
         matches!(self.kind(), DeadlineExceeded | AttemptTimeout | IdleTimeout)
     }
 
-    /// What the call took, and whether it may have run.
+    /// Returns how many attempts the call made, and whether any of them may have run.
     pub fn attempts(&self) -> Attempts {
         self.0.attempts
     }
 
-    /// The outcome before this error: the failure that a timed-out call was recovering from, or the
-    /// status of a buffered response whose body broke.
+    /// Returns the failure that came before this error.
+    ///
+    /// For a call that timed out, that is the failure that it was retrying. For a buffered response
+    /// whose body failed, it is the status of that response.
     pub fn previous(&self) -> Option<Cause> {
         self.0.previous
     }
 
-    /// Finds this crate's error inside another: a `BoxError`, an `io::Error`, a `tonic::Status`, or
-    /// an error of reqwest, reqwest-middleware or async-openai.
+    /// Finds this crate's error inside another error.
     ///
-    /// For an `anyhow::Error` or a `BoxError`, write `Error::find(&*error)`.
+    /// It follows the [`source`](StdError::source) chain, and also looks inside `io::Error`,
+    /// `tonic::Status` and the errors of reqwest, reqwest-middleware and async-openai. For an
+    /// `anyhow::Error` or a `BoxError`, pass `error.as_ref()`.
+    ///
+    /// ```
+    /// use tower_backstop::{Error, ErrorKind};
+    ///
+    /// let error = anyhow::Error::from(Error::new(ErrorKind::Connect)).context("embedding a query");
+    /// assert_eq!(Error::find(error.as_ref()).map(Error::kind), Some(ErrorKind::Connect));
+    /// ```
     pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
         chain(error).find_map(|error| error.downcast_ref())
     }
 
-    /// The error for a layer beneath the retry layer to return when it could not send a request, for
-    /// example because it could not get a token. Any request is retried after it.
+    /// Creates an error which says that a request was not sent, so that any request can be retried.
+    ///
+    /// Return it from a layer beneath the retry layer, for example when that layer cannot get a
+    /// token.
     pub fn not_sent(source: impl Into<BoxError>) -> Self {
         let attempts = Attempts::single(false, Duration::ZERO, StopReason::AttemptsUsedUp);
         Self::caused_by(ErrorKind::Transport, source.into())
@@ -74,7 +88,7 @@ impl Error {
             .with_attempts(attempts)
     }
 
-    /// An error of this kind after one attempt, for use in tests.
+    /// Creates an error of this kind after one attempt, for use in tests.
     pub fn new(kind: ErrorKind) -> Self {
         Self(Box::new(Inner {
             kind,
@@ -114,7 +128,7 @@ impl Error {
         self
     }
 
-    /// This error with other [`Attempts`], for use in tests.
+    /// Replaces this error's [`Attempts`], for use in tests.
     #[must_use]
     pub fn with_attempts(mut self, attempts: Attempts) -> Self {
         self.0.attempts = attempts;

@@ -3,7 +3,7 @@
 mod sections;
 mod values;
 
-use crate::layers::preset::{self, Preset};
+use crate::layers::preset::{Preset, ready as preset};
 use crate::limits::throttle::{Priority, Throttle};
 use crate::protocol::routes::Routes;
 use crate::providers::VectorStore;
@@ -126,7 +126,7 @@ impl Config {
     }
 }
 
-#[doc = include_str!("../../../docs/configuration.md")]
+/// Reads a preset from a [configuration file](crate::guide::configuration).
 impl<'de> Deserialize<'de> for Preset {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let config: Config =

@@ -13,15 +13,17 @@ use tower::util::MapErr;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_http::follow_redirect::FollowRedirect;
 
-/// A reqwest client that sends every request through `layers`: a preset, one of this crate's layers,
-/// or a `ServiceBuilder` of any Tower layers.
+/// Creates a reqwest client that sends every request through `layers`.
 ///
-/// reqwest's own redirects and retries are off, so the layers know whether a write has run. The
-/// client follows up to 10 redirects above them, and sends no credentials to another origin. Use a
+/// `layers` can be a preset, a single layer, or a `ServiceBuilder` of any Tower layers. Use a
 /// [`ReqwestBuilder`] to change reqwest's settings or to add middleware.
 ///
+/// reqwest's own redirects and retries are turned off, so that the layers know whether a write has
+/// run. The client follows up to 10 redirects above the layers instead, and does not send
+/// credentials to another origin.
+///
 /// # Panics
-/// Where `reqwest::Client::new` does: if its TLS backend cannot start.
+/// If reqwest's TLS backend cannot be initialised, as `reqwest::Client::new` does.
 pub fn reqwest_client<L, R>(layers: L) -> ClientWithMiddleware
 where
     L: Layer<ReqwestTransport, Service: Clone + Send + Sync + 'static>,
@@ -40,22 +42,24 @@ pub struct ReqwestBuilder {
 }
 
 impl ReqwestBuilder {
-    /// Starts from the settings that `configure` gives.
+    /// Creates a builder that takes its reqwest settings from `configure`.
     ///
-    /// After a timeout it is called again, to replace connections that may have gone silent. Create
-    /// anything that must last, such as a cookie jar, outside it.
+    /// `configure` is called again after a timeout, to replace connections that may have gone
+    /// silent. Create anything that must outlast that, such as a cookie jar, outside it.
     pub fn new(configure: impl Fn() -> reqwest::ClientBuilder + Send + Sync + 'static) -> Self {
         Self { configure: Box::new(configure), middleware: Vec::new() }
     }
 
-    /// Adds middleware that runs once for each call, above the layers. Middleware that is added to
-    /// the finished client would come after the transport, and never run.
+    /// Adds middleware that runs once for each call, above the layers.
+    ///
+    /// Do not add middleware to the finished client. It would come after the transport, and would
+    /// never run.
     pub fn with(mut self, middleware: impl Middleware) -> Self {
         self.middleware.push(Arc::new(middleware));
         self
     }
 
-    /// Builds the client, with `layers` over each request.
+    /// Builds a client that sends every request through `layers`.
     ///
     /// # Errors
     /// If reqwest rejects its settings, or if its default headers hold credentials. reqwest would

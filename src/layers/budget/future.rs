@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 pin_project! {
-    /// The future of [`TimeoutBudget`](crate::TimeoutBudget).
+    /// The future returned by [`TimeoutBudget`](crate::TimeoutBudget).
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, B, F> {
         #[pin]

@@ -3,15 +3,12 @@ use crate::layers::policy::{Budget, Covers};
 use std::time::Duration;
 use tower::Layer;
 
-/// Gives each call one deadline, over the wait for readiness, every attempt, every delay and the
-/// response body.
+/// Limits the time that a whole call may take, including its retries and its response body.
 ///
-/// tower's `Timeout` starts after readiness and ends at the response head, and the layers beneath
-/// it cannot see it. This layer passes a [`Deadline`](crate::Deadline) down, so that a
-/// [`RetryLayer`](crate::RetryLayer) never starts a delay that it cannot finish. It also works alone.
-///
-/// The service reports ready at once and waits inside its future, so limiters and load shedding go
-/// beneath it.
+/// Tower's `Timeout` starts only once the service is ready, ends at the response head, and is
+/// invisible to the layers beneath it. This layer covers the whole call, and passes a
+/// [`Deadline`](crate::Deadline) down, so that a [`RetryLayer`](crate::RetryLayer) never waits for
+/// a retry that it has no time to make. You can also use it by itself.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -23,19 +20,21 @@ use tower::Layer;
 ///     .concurrency_limit(64);
 /// ```
 ///
-#[doc = include_str!("../../../docs/time-limits.md")]
+/// The service always reports ready, and waits for the inner service during the call. Put limiters
+/// and load shedding beneath it. See [Time limits](crate::guide::time_limits) for the details.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeoutBudgetLayer {
     budget: Budget,
 }
 
 impl TimeoutBudgetLayer {
-    /// Allows each call `budget`. `Duration::MAX` is no limit; with zero, nothing is sent.
+    /// Creates a layer that allows each call `budget`. Use `Duration::MAX` for no limit. With a
+    /// budget of zero, nothing is sent.
     pub const fn new(budget: Duration) -> Self {
         Self { budget: Budget::new(budget) }
     }
 
-    /// Ends the budget at the response head, so that a stream may outlive it.
+    /// Ends the budget at the response head, so that a long response body can outlive it.
     #[must_use]
     pub const fn until_head(mut self) -> Self {
         self.budget.covers = Covers::Head;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-/// The service of [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer).
+/// A client that is wrapped in a [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer).
 #[derive(Clone, Debug)]
 pub struct TimeoutBudget<S> {
     pub(super) inner: S,
@@ -19,7 +19,8 @@ impl<S> TimeoutBudget<S> {
 }
 
 impl<S: Clone> TimeoutBudget<S> {
-    /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
+    /// Sends a request, without needing `&mut self` or `ready()`. The budget starts when you call
+    /// this.
     #[inline]
     pub fn request<B>(&self, mut request: Request<B>) -> ResponseFuture<S, B, S::Future>
     where

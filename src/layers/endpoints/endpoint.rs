@@ -2,8 +2,8 @@ use crate::protocol::origin::origin_of;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use std::fmt;
 
-/// One server in a list of [`Endpoints`](super::Endpoints): a base URL, and optionally its own
-/// headers and model name.
+/// One server in a list of [`Endpoints`](super::Endpoints). It has a base URL, and optionally its
+/// own headers and model name.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoint {
@@ -14,7 +14,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An endpoint at a base URL such as `https://api.example/v1`.
+    /// Creates an endpoint with a base URL such as `https://api.example/v1`.
     ///
     /// # Panics
     /// If `base` is not an HTTP or HTTPS URL with a host, or if it has a query or a user name.

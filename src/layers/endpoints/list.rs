@@ -8,7 +8,24 @@ use std::sync::Arc;
 
 const MAX_ENDPOINTS: usize = 256;
 
-#[doc = include_str!("../../../docs/failover.md")]
+/// A list of servers that can serve the same requests, such as regions, API keys, models or
+/// replicas.
+///
+/// When an attempt fails, the call goes at once to an endpoint that it has not tried. Later calls
+/// avoid an endpoint that keeps failing.
+///
+/// ```
+/// use tower_backstop::{Endpoint, Endpoints, preset};
+///
+/// let models = preset::llm().endpoints(Endpoints::ordered([
+///     Endpoint::new("https://east.example/v1".parse()?),
+///     Endpoint::new("https://west.example/v1".parse()?).model("small"),
+/// ]));
+/// # Ok::<(), http::uri::InvalidUri>(())
+/// ```
+///
+/// Clones of a list share what is known about its health. See [Failover](crate::guide::failover)
+/// for the rules.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoints {
@@ -20,8 +37,8 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    /// A list whose requests go to the first endpoint that is healthy and, under a throttle, has
-    /// allowance.
+    /// Creates a list in order of preference. A request goes to the first endpoint that is healthy
+    /// and, if there is a throttle, is within its rate limits.
     ///
     /// # Panics
     /// If there are no endpoints, or more than 256.
@@ -30,7 +47,8 @@ impl Endpoints {
         checked(Self::try_new(endpoints.into_iter().collect(), false))
     }
 
-    /// A list whose requests are spread over the healthy endpoints by their latency and load.
+    /// Creates a list that spreads requests over its healthy endpoints, according to their latency
+    /// and load.
     ///
     /// # Panics
     /// If there are no endpoints, or more than 256.
@@ -39,7 +57,7 @@ impl Endpoints {
         checked(Self::try_new(endpoints.into_iter().collect(), true))
     }
 
-    /// Sends a request's own credentials to every endpoint of this list, as replicas of one service
+    /// Sends a request's own credentials to every endpoint in this list, as replicas of one service
     /// need. By default they go only to the origin that the request was addressed to.
     pub fn share_credentials(self) -> Self {
         Self { shares_credentials: true, ..self }

@@ -1,6 +1,7 @@
 //! Lists of servers that can stand in for each other.
 //!
-//! A `list` holds each `endpoint`, and can `readdress` a request at any of them. A `spare` lets a hedge do so.
+//! A `list` holds each `endpoint`, and can `readdress` a request to any of them. `spare` lets a hedge
+//! send its copy to another one.
 
 mod endpoint;
 mod list;

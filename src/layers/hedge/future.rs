@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tower::Service;
 
 pin_project! {
-    /// The future of [`Hedge`](crate::Hedge).
+    /// The future returned by [`Hedge`](crate::Hedge).
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, F, T> {
         #[pin]

@@ -15,12 +15,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
 
-/// Sends a second copy of a read that is slower than usual, takes the first good answer and cancels
-/// the other.
+/// Reduces tail latency by sending a second copy of a read that is slower than usual.
 ///
-/// A retry waits for a failure; a hedge does not. Unlike `tower::hedge`, it adds under 5% to the
-/// load even when every read turns slow. Only reads are hedged: a safe method, or
-/// [`Repeat::Read`] from the request's mark or a route table. Put it beneath the retry layer.
+/// It returns the first good response and cancels the other request. Unlike `tower::hedge`, it adds
+/// less than 5% to the load even when every read becomes slow. Put it beneath the retry layer.
 ///
 /// ```
 /// # use tower::ServiceBuilder;
@@ -29,6 +27,10 @@ use tower::{BoxError, Layer, Service};
 ///     .layer(preset::vector_store(VectorStore::Qdrant))
 ///     .layer(HedgeLayer::default().routes(VectorStore::Qdrant));
 /// ```
+///
+/// Only reads are hedged. A request is a read if its method is safe, or if it is declared as
+/// [`Repeat::Read`] in its extensions or a route table. See [Retry storms and
+/// hedging](crate::guide::many_callers) for the details.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct HedgeLayer {
@@ -43,13 +45,14 @@ struct Settings {
 }
 
 impl HedgeLayer {
-    /// Adds a route table, whose reads are hedged.
+    /// Adds a route table that says which requests are reads.
     pub fn routes(mut self, routes: impl Into<Routes>) -> Self {
         Arc::make_mut(&mut self.settings).routes.push(routes.into());
         self
     }
 
-    /// Groups requests by a key. Each key has its own latency history and hedge allowance. Default: their origin.
+    /// Groups requests by a key of your own. Each key has its own latency history and its own limit
+    /// on hedges. By default the key is the request's origin.
     pub fn key_by(mut self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.settings).key = Some(Arc::new(key));
         self
@@ -85,7 +88,8 @@ impl<S> Layer<S> for HedgeLayer {
     }
 }
 
-/// The service of [`HedgeLayer`]. Its responses and errors are the inner service's own.
+/// A client that is wrapped in a [`HedgeLayer`]. It returns the inner service's responses and
+/// errors.
 #[derive(Clone, Debug)]
 pub struct Hedge<S> {
     inner: S,

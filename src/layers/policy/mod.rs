@@ -14,11 +14,20 @@ pub(crate) use settings::{BeforeAttempt, KeyFn, Settings};
 
 use std::sync::Arc;
 
-/// When to try again, how often, and how long each try may take.
+/// The settings of a [`RetryLayer`](crate::RetryLayer): which failures are retried, how often, and
+/// how long each attempt may take.
 ///
-/// Each setter changes one setting and leaves the rest. Clones share one retry quota.
+/// The default makes up to 3 attempts, with a delay of 500 ms that doubles, and has no timeout.
 ///
-#[doc = include_str!("../../../docs/policy.md")]
+/// ```
+/// use std::time::Duration;
+/// use tower_backstop::RetryPolicy;
+///
+/// let policy = RetryPolicy::default().max_attempts(5).attempt_timeout(Duration::from_secs(10));
+/// ```
+///
+/// Clones of a policy share one [retry quota](crate::guide::many_callers). See [Retry
+/// policy](crate::guide::policy) for an overview of the settings.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RetryPolicy {
@@ -26,7 +35,7 @@ pub struct RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// A policy that makes one attempt. Its timeouts still apply.
+    /// Creates a policy that never retries. Any timeouts that you set on it still apply.
     pub fn never() -> Self {
         Self::default().max_attempts(1)
     }

@@ -7,22 +7,25 @@ use http::{HeaderMap, StatusCode};
 use std::fmt;
 use std::time::Duration;
 
-/// Whether another attempt could end differently.
+/// Whether an attempt is worth retrying. A [`retry_if`](crate::RetryPolicy::retry_if) predicate
+/// returns this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It is a success, or a failure that would happen again.
+    /// Do not retry. The attempt succeeded, or it would fail in the same way again.
     Final,
-    /// Try again after the server's hint, or else the backoff.
+    /// Retry after the server's hint, or after the backoff delay if there is no hint.
     Transient,
-    /// Try again after this long. It is treated as a hint is, and never shortens the server's own.
+    /// Retry after this long. The time is treated like a server's hint, and never shortens one.
     TransientAfter(Duration),
-    /// Like `Transient`, and the server did not act on the request, so even a write may be sent again.
-    /// It applies to a response, and not where a redirect may have come first.
+    /// Like `Transient`, and the server did not run the request, so even a write may be retried.
+    ///
+    /// For an error, or a response that may have followed a redirect, it means only `Transient`.
     Refused,
 }
 
-/// How an attempt ended, as [`retry_if`](crate::RetryPolicy::retry_if) sees it.
+/// The result of one attempt, as it is shown to a [`retry_if`](crate::RetryPolicy::retry_if)
+/// predicate.
 #[derive(Clone, Copy)]
 pub struct Outcome<'a> {
     pub(crate) attempt: u32,
@@ -32,39 +35,40 @@ pub struct Outcome<'a> {
 }
 
 impl<'a> Outcome<'a> {
-    /// The attempt's number, from 1.
+    /// Returns the number of the attempt, starting from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
 
-    /// The request head, as the caller gave it.
+    /// Returns the head of the original request.
     pub fn request(&self) -> &'a Parts {
         self.request
     }
 
-    /// The response's status, if there was a response.
+    /// Returns the status, if there was a response.
     pub fn status(&self) -> Option<StatusCode> {
         self.result.ok().map(|reply| reply.status)
     }
 
-    /// The response's headers, if there was a response.
+    /// Returns the headers, if there was a response.
     pub fn headers(&self) -> Option<&'a HeaderMap> {
         self.result.ok().map(|reply| reply.headers)
     }
 
-    /// The response's body as it was sent, if all of it was read, through
-    /// [`read_error_bodies`](crate::RetryPolicy::read_error_bodies) or
-    /// [`buffer_response`](crate::RetryPolicy::buffer_response).
+    /// Returns the response body, if the layer has read all of it.
+    ///
+    /// That needs [`read_error_bodies`](crate::RetryPolicy::read_error_bodies) or
+    /// [`buffer_response`](crate::RetryPolicy::buffer_response). The body is not decompressed.
     pub fn body(&self) -> Option<&'a [u8]> {
         self.result.ok()?.body
     }
 
-    /// The error, if there was no response.
+    /// Returns the error, if there was no response.
     pub fn error(&self) -> Option<&'a Error> {
         self.result.err()
     }
 
-    /// What the built-in rules say.
+    /// Returns the verdict of the built-in rules.
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 type Change = Arc<dyn Fn(&mut Settings) + Send + Sync>;
 
-/// A request extension that changes settings for one call. What it does not name is inherited.
+/// A request extension that changes settings for one call.
+///
+/// Every setting that it does not name comes from the policy or preset.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -24,19 +26,19 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Changes nothing yet.
+    /// Creates overrides that change nothing.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Replaces the budget, with a longer or a shorter one. A [`Deadline`](crate::Deadline) that
-    /// the request inherits still holds.
+    /// Replaces the budget with a longer or a shorter one. A [`Deadline`](crate::Deadline) that the
+    /// request inherits still applies.
     pub fn budget(mut self, budget: Duration) -> Self {
         self.budget = Some(budget);
         self
     }
 
-    /// Ends the budget at the response head, so that a stream may outlive it.
+    /// Ends the budget at the response head, so that a long response body can outlive it.
     pub fn until_head(mut self) -> Self {
         self.covers = Some(Covers::Head);
         self

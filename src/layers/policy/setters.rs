@@ -5,7 +5,7 @@
 /// Each checks its argument before `edit`, which overrides put off until the call.
 macro_rules! setters {
     () => {
-        /// The most attempts that a call makes, counting the first. Default: 3.
+        /// Sets how many attempts a call may make, including the first. The default is 3.
         ///
         /// # Panics
         /// If `attempts` is 0.
@@ -18,47 +18,52 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.max_attempts = attempts)
         }
 
-        /// [`max_attempts`](Self::max_attempts), counted as retries after the first attempt.
+        /// Sets how many retries may follow the first attempt. This is the same as
+        /// `max_attempts(retries + 1)`.
         pub fn max_retries(self, retries: u32) -> Self {
             self.max_attempts(retries.saturating_add(1))
         }
 
-        /// For this long into a call, a 503 or a refused connection does not use up an attempt.
-        /// It is for a server that may still be starting. Default: zero.
+        /// Waits for a server that may still be starting. For this long after a call begins, a 503
+        /// or a refused connection does not use up an attempt. The default is zero.
         pub fn startup_wait(self, wait: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.startup_wait = wait)
         }
 
-        /// While every endpoint is down, calls wait for up to this long from the start of the outage.
-        /// They use up no attempts, and only single probes are sent. Default: zero.
+        /// Makes calls wait while every endpoint is down, for up to this long from the start of the
+        /// outage. Waiting calls use up no attempts, and only one probe is sent at a time. The
+        /// default is zero.
         pub fn outage_wait(self, wait: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.outage_wait = wait)
         }
 
-        /// Turns on a circuit breaker: while every endpoint is down, calls other than probes fail at
-        /// once with [`ErrorKind::CircuitOpen`](crate::ErrorKind::CircuitOpen). Default: false.
+        /// Turns on a circuit breaker. While every endpoint is down, calls other than probes fail
+        /// at once with [`ErrorKind::CircuitOpen`](crate::ErrorKind::CircuitOpen). It is off by
+        /// default.
         pub fn fail_fast(self, enabled: bool) -> Self {
             self.edit(move |s| s.values.fail_fast = enabled)
         }
 
-        /// Adds a list of [`Endpoints`](crate::Endpoints). A request under the base URL of any of
-        /// them may be sent to any of them.
+        /// Adds a list of [`Endpoints`](crate::Endpoints) to fail over between. A request that is
+        /// addressed to one of them may be sent to any of them.
         pub fn endpoints(self, list: $crate::layers::endpoints::Endpoints) -> Self {
             self.edit(move |s| s.shared.lists.push(list.clone()))
         }
 
-        /// The delay before the first retry. No delay is shorter than 1 ms. Default: 500 ms.
+        /// Sets the delay before the first retry. The default is 500 ms, and no delay is shorter
+        /// than 1 ms.
         pub fn initial_backoff(self, delay: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.backoff.initial = delay)
         }
 
-        /// The longest delay, unless the server asks for more. It also caps the first.
-        /// Default: 8 s, or [`initial_backoff`](Self::initial_backoff) if that is longer.
+        /// Sets the longest delay between attempts, including the first. A server can still ask for
+        /// a longer one. The default is 8 s, or [`initial_backoff`](Self::initial_backoff) if that
+        /// is longer.
         pub fn max_backoff(self, delay: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.backoff.max = Some(delay))
         }
 
-        /// The factor by which each delay is longer than the one before. Default: 2.
+        /// Sets the factor by which the delay grows after each retry. The default is 2.
         ///
         /// # Panics
         /// If `factor` is under 1 or NaN.
@@ -68,7 +73,8 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.backoff.factor = factor)
         }
 
-        /// Reduces each delay by a random share, up to this fraction. 1 is full jitter. Default: 0.25.
+        /// Reduces each delay by a random share, up to this fraction, so that callers do not all
+        /// retry together. Use 1 for full jitter. The default is 0.25.
         ///
         /// # Panics
         /// If `fraction` is not from 0 to 1.
@@ -78,36 +84,39 @@ macro_rules! setters {
             self.edit(move |s| s.values.rules.backoff.jitter = fraction)
         }
 
-        /// The statuses that are transient. Default: 408, 421, 425, 429, 498, and 500 to 599 except
-        /// 501 and 505. A 403 with a hint counts as a 429.
+        /// Sets which statuses are transient.
+        ///
+        /// The default is 408, 421, 425, 429, 498, and 500 to 599 except 501 and 505. A 403 with a
+        /// hint is treated as a 429.
         ///
         /// # Panics
-        /// If one is not from 100 to 999.
+        /// If a status is not from 100 to 999.
         #[track_caller]
         pub fn retry_statuses(self, statuses: impl IntoIterator<Item = u16>) -> Self {
             let statuses = $crate::protocol::classify::Statuses::new(statuses);
             self.edit(move |s| s.values.statuses = statuses)
         }
 
-        /// Whether `Retry-After` and its relatives replace the backoff. Default: true.
+        /// Sets whether a server's hint, such as `Retry-After`, replaces the backoff delay. It does
+        /// by default.
         pub fn obey_hints(self, obey: bool) -> Self {
             self.edit(move |s| s.values.obey_hints = obey)
         }
 
-        /// The longest wait that a server may ask for. A longer hint ends the call with that
-        /// response. Default: 60 s.
+        /// Sets the longest delay that a server may ask for. If it asks for more, the call returns
+        /// that response. The default is 60 s.
         pub fn max_hint(self, ceiling: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.max_hint = ceiling)
         }
 
-        /// Whether a hint over [`max_hint`](Self::max_hint) falls back to the backoff, where it
-        /// would end the call. Default: false.
+        /// Sets whether a hint that is longer than [`max_hint`](Self::max_hint) is ignored, so that
+        /// the call retries after its backoff delay. By default such a hint ends the call.
         pub fn ignore_long_hints(self, ignore: bool) -> Self {
             self.edit(move |s| s.values.rules.ignore_long_hints = ignore)
         }
 
-        /// How long each attempt may wait for the response head. Progress of a long upload
-        /// restarts it. Default: `Duration::MAX`, which is no limit.
+        /// Sets how long each attempt may wait for the response head. Progress on a long upload
+        /// restarts the timeout. The default is `Duration::MAX`, which means no limit.
         ///
         /// # Panics
         /// If `timeout` is zero.
@@ -120,7 +129,8 @@ macro_rules! setters {
             self.edit(move |s| (s.values.attempt_timeout, s.values.stream_attempt_timeout) = (timeout, None))
         }
 
-        /// The longest silence while the response body is awaited. Default: the attempt timeout.
+        /// Sets how long a read of the response body may wait for data. The default is the attempt
+        /// timeout.
         ///
         /// # Panics
         /// If `timeout` is zero.
@@ -130,40 +140,47 @@ macro_rules! setters {
             self.edit(move |s| (s.values.idle_timeout, s.values.stream_idle_timeout) = (Some(timeout), None))
         }
 
-        /// Whether each attempt tells the server how long it has, in a `grpc-timeout` header.
-        /// gRPC calls always do. Default: false.
+        /// Sets whether each attempt tells the server how much time it has, in a `grpc-timeout`
+        /// header. It is off by default, but gRPC calls always do so.
         pub fn forward_deadline(self, forward: bool) -> Self {
             self.edit(move |s| s.values.forward_deadline = forward)
         }
 
-        /// How much of a streaming request body is recorded for a retry. A longer body is sent
-        /// once. A body of one frame has no limit. Default: 16 MiB.
+        /// Sets how much of a streaming request body is kept for a retry. A longer body is sent
+        /// only once. The limit does not apply to a body that is a single frame. The default is 16
+        /// MiB.
         pub fn replay_limit(self, max_bytes: usize) -> Self {
             self.edit(move |s| s.values.replay_limit = max_bytes)
         }
 
-        /// Reads a successful body of up to `max_bytes` inside the attempt, so that a reply that is
-        /// cut or stalls can be retried. Longer bodies and streams pass through. Default: 0, off.
+        /// Reads a successful response body of up to `max_bytes` before returning it, so that a
+        /// body that is cut or stalls can be retried. Longer bodies and streams are not buffered.
+        /// The default is 0, which turns this off.
         pub fn buffer_response(self, max_bytes: usize) -> Self {
             self.edit(move |s| s.values.buffer_limit = max_bytes)
         }
 
-        /// Whether to look at an error response's body (64 KiB and 1 s at most) for providers'
-        /// codes and for [`retry_if`](Self::retry_if). The caller still gets all of it.
-        /// Default: false.
+        /// Sets whether the body of an error response is read, to look for [providers' error
+        /// codes](crate::guide::providers) and to show it to [`retry_if`](Self::retry_if).
+        ///
+        /// At most 64 KiB is read, for at most 1 s, and you still receive the whole body. It is off
+        /// by default.
         pub fn read_error_bodies(self, read: bool) -> Self {
             self.edit(move |s| s.values.read_error_bodies = read)
         }
 
-        /// Whether a model's stream is held until its first content, so that an error before that can
-        /// be retried. It applies to repeatable requests, and also finds errors in the JSON of a
-        /// buffered 200. Default: false.
+        /// Sets whether a model's stream is held until its first content, so that [an error before
+        /// that](crate::guide::streams) can be retried.
+        ///
+        /// It applies only to repeatable requests. It also finds errors in the JSON of a buffered
+        /// 200. It is off by default.
         pub fn wait_for_content(self, wait: bool) -> Self {
             self.edit(move |s| s.values.wait_for_content = wait)
         }
 
-        /// Fails an attempt that has sent only keep-alives for this long. It turns on
-        /// [`wait_for_content`](Self::wait_for_content). Default: `Duration::MAX`, which is no limit.
+        /// Fails an attempt if the server has sent only keep-alives for this long. This turns on
+        /// [`wait_for_content`](Self::wait_for_content). The default is `Duration::MAX`, which
+        /// means no limit.
         ///
         /// # Panics
         /// If `timeout` is zero.
@@ -173,28 +190,32 @@ macro_rules! setters {
             self.edit(move |s| (s.values.first_content_timeout, s.values.wait_for_content) = (timeout, true))
         }
 
-        /// Declares every request safe to run twice, unless its [`Repeat`](crate::Repeat) mark or a
-        /// route table says otherwise.
+        /// Declares that every request is safe to send twice, unless its [`Repeat`](crate::Repeat)
+        /// extension or a route table says otherwise.
         pub fn assume_repeatable(self) -> Self {
             self.edit(|s| s.values.assume_repeatable = true)
         }
 
-        /// Declares that the reqwest client beneath follows no redirects, so that its connect
-        /// errors prove that a request was never sent.
+        /// Declares that the reqwest client beneath this middleware follows no redirects. A
+        /// connection error or a refusal then proves that a write did not run, so it can be
+        /// retried.
         pub fn assume_no_redirects(self) -> Self {
             self.edit(|s| s.values.assume_no_redirects = true)
         }
 
-        /// Adds a route table. If several tables list a route, the one added last is used.
+        /// Adds a table of [`Routes`](crate::Routes) that says which requests are safe to send
+        /// twice. If several tables list a route, the one that was added last is used.
         pub fn routes(self, routes: impl Into<$crate::protocol::routes::Routes>) -> Self {
             let routes = routes.into();
             self.edit(move |s| s.values.routes.push(routes.clone()))
         }
 
-        /// Decides what is transient. It is asked about every attempt, successes included; return
-        /// [`Outcome::verdict`](crate::Outcome::verdict) to agree with the built-in rules.
+        /// Sets a predicate that decides which attempts are worth retrying.
         ///
-        /// A write that may have run is not repeated unless it says [`Verdict::Refused`](crate::Verdict::Refused).
+        /// It is called for every attempt, including successful ones. Return
+        /// [`Outcome::verdict`](crate::Outcome::verdict) to use the built-in rules. A write that
+        /// may have run is still not retried, unless the predicate returns
+        /// [`Verdict::Refused`](crate::Verdict::Refused).
         pub fn retry_if(
             self,
             predicate: impl Fn(&$crate::layers::policy::Outcome<'_>) -> $crate::layers::policy::Verdict + Send + Sync + 'static,
@@ -203,8 +224,8 @@ macro_rules! setters {
             self.edit(move |s| s.hooks.predicate = Some(predicate.clone()))
         }
 
-        /// Calls `hook` before each retry's delay, with the number of the attempt that failed (from 1), how it
-        /// failed, and the length of the delay.
+        /// Sets a hook that is called before the delay of each retry. Its arguments are the number
+        /// of the attempt that failed (starting from 1), how it failed, and the delay.
         pub fn on_retry(
             self,
             hook: impl Fn(u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
@@ -212,8 +233,8 @@ macro_rules! setters {
             self.on_request_retry(move |_, attempt, cause, delay| hook(attempt, cause, delay))
         }
 
-        /// Like [`on_retry`](Self::on_retry), which it replaces, but the hook also gets the head of the
-        /// request, with its extensions.
+        /// Like [`on_retry`](Self::on_retry), but the hook also receives the head of the request,
+        /// including its extensions. Setting either hook replaces the other.
         pub fn on_request_retry(
             self,
             hook: impl Fn(&http::request::Parts, u32, $crate::core::attempts::Cause, std::time::Duration) + Send + Sync + 'static,
@@ -222,8 +243,9 @@ macro_rules! setters {
             self.edit(move |s| s.hooks.on_retry = Some(hook.clone()))
         }
 
-        /// Called just before each attempt, with its number (from 1) and a fresh copy of the
-        /// request head to edit.
+        /// Sets a hook that is called just before each attempt. Its arguments are the number of the
+        /// attempt (starting from 1) and that attempt's own copy of the request head, which it may
+        /// edit.
         pub fn before_attempt(
             self,
             hook: impl Fn(u32, &mut http::request::Parts) + Send + Sync + 'static,
@@ -232,19 +254,20 @@ macro_rules! setters {
             self.edit(move |s| s.hooks.before_attempt = Some(hook.clone()))
         }
 
-        /// Whether retries draw on a quota that stops a retry storm. Default: true.
+        /// Sets whether retries are limited by the [retry quota](crate::guide::many_callers), which
+        /// prevents retry storms. They are by default.
         pub fn retry_quota(self, enabled: bool) -> Self {
             self.edit(move |s| s.values.use_quota = enabled)
         }
 
-        /// Paces every attempt through a [`Throttle`](crate::Throttle), or through none.
-        /// Default: `None`.
+        /// Sends every attempt through a [`Throttle`](crate::Throttle), which keeps calls within
+        /// rate limits. Pass `None` for no throttle, which is the default.
         pub fn throttle(self, throttle: impl Into<Option<$crate::limits::throttle::Throttle>>) -> Self {
             let throttle = throttle.into();
             self.edit(move |s| s.shared.throttle = throttle.clone())
         }
 
-        /// Whether a throttle admits these calls before others or after them. Default: normal.
+        /// Sets the priority of these calls in a throttle's queue. The default is normal.
         pub fn priority(self, priority: $crate::limits::throttle::Priority) -> Self {
             self.edit(move |s| s.values.priority = priority)
         }
@@ -261,8 +284,11 @@ macro_rules! setters {
             self.edit(move |s| s.values.upstream = Some(url.clone()))
         }
 
-        /// Groups requests by a key, such as a tenant. Each key has its own retry quota and throttle.
-        /// Default: its origin, and for the throttle also the model that its path or its body names.
+        /// Groups requests by a key of your own, such as a tenant. Each key has its own retry quota
+        /// and throttle limits.
+        ///
+        /// By default the key is the request's origin. For a throttle, it also includes the model
+        /// that the request names.
         pub fn key_by(
             self,
             key: impl Fn(&http::request::Parts) -> String + Send + Sync + 'static,

@@ -4,10 +4,11 @@ use crate::layers::retry::Retry;
 use std::time::Duration;
 use tower::Layer;
 
-/// A budget and a retry policy in one layer. The [`preset`](crate::preset) module has ready ones.
+/// A layer that combines a time budget with a retry policy.
 ///
-/// It behaves as a [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer) over a
-/// [`RetryLayer`](crate::RetryLayer), and has all of [`RetryPolicy`]'s setters.
+/// It behaves like a [`TimeoutBudgetLayer`](crate::TimeoutBudgetLayer) over a
+/// [`RetryLayer`](crate::RetryLayer), and has all of the setters of [`RetryPolicy`]. The
+/// [`preset`](crate::preset) module has ready ones.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Preset {
@@ -16,22 +17,22 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// A preset of your own.
+    /// Creates a preset from your own budget and policy.
     pub fn new(budget: Duration, policy: RetryPolicy) -> Self {
         Self { budget: Budget::new(budget), policy }
     }
 
-    /// Wraps `inner`, as [`Layer::layer`] does.
+    /// Wraps `inner` in this preset. This is the same as [`Layer::layer`].
     pub fn service<S>(self, inner: S) -> Backstop<S> {
         Backstop { budget: self.budget, retry: Retry { inner, policy: self.policy } }
     }
 
-    /// How long the whole call may take. `Duration::MAX` is no limit.
+    /// Sets how long the whole call may take. Use `Duration::MAX` for no limit.
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget: Budget { limit: budget, ..self.budget }, ..self }
     }
 
-    /// Ends the budget at the response head, so that a stream may outlive it.
+    /// Ends the budget at the response head, so that a long response body can outlive it.
     pub fn until_head(self) -> Self {
         self.covering(Covers::Head)
     }

@@ -9,8 +9,10 @@ use http_body::Body;
 use std::task::{Context, Poll};
 use tower::{BoxError, Service};
 
-/// The service of a [`Preset`](crate::Preset). It is ready at once, and waits for the inner service
-/// under its budget.
+/// A client that is wrapped in a [`Preset`](crate::Preset).
+///
+/// It always reports ready. The wait for the inner service happens during the call, and counts
+/// against the budget.
 #[derive(Clone, Debug)]
 pub struct Backstop<S> {
     pub(super) budget: Budget,
@@ -22,7 +24,8 @@ impl<S> Backstop<S> {
 }
 
 impl<S: Clone> Backstop<S> {
-    /// Sends a request, with no need for `&mut self` or `ready()`. The budget starts now.
+    /// Sends a request, without needing `&mut self` or `ready()`. The budget starts when you call
+    /// this.
     #[inline]
     pub fn request<B, R>(&self, mut request: Request<B>) -> ResponseFuture<S, S::Future, R>
     where

@@ -11,8 +11,8 @@ use std::task::{Context, Poll, ready};
 use tower::BoxError;
 
 pin_project! {
-    /// The response body of [`Resume`](crate::Resume): the bytes of one version of the resource, in
-    /// order, or an error.
+    /// The response body of [`Resume`](crate::Resume). It yields the bytes of a single version of
+    /// the resource, in order, or ends in an error.
     pub struct ResumeBody<B> {
         // `None` while reopening, and after the end.
         #[pin]

@@ -13,16 +13,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tower::{BoxError, Layer, Service};
 
-/// Continues a GET whose body is cut, with `Range` and `If-Range`.
+/// Resumes a download that is interrupted, using `Range` and `If-Range`.
 ///
-/// A retry starts again, which is too late once the caller has bytes. This layer asks for the rest,
-/// and joins it on only if it is the very next bytes of the same version: the first response must
-/// have a strong `ETag` or an old enough `Last-Modified`. A resource that has changed is
-/// [`ErrorKind::ResourceChanged`](crate::ErrorKind::ResourceChanged). Resuming ends at the original
-/// deadline, or after five resumes in a row that bring no byte.
-///
-/// Put it beneath any decompression, and above redirects and the retry layer. A signed link that has
-/// expired is then fetched afresh, and the idle timeout turns a stall into a resume.
+/// A retry cannot help once you have started to read a response body. This layer requests the rest
+/// of the body instead, and continues as if nothing had happened.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -32,6 +26,14 @@ use tower::{BoxError, Layer, Service};
 ///     .layer(ResumeLayer::default())
 ///     .layer(preset::api().budget(Duration::from_secs(3600)));
 /// ```
+///
+/// Put it beneath any decompression, and above redirects and the retry layer. It can then replace a
+/// signed link that has expired, and resume a download that has stalled for the idle timeout.
+///
+/// Only a GET is resumed, and only if its response has a strong `ETag` or a `Last-Modified` that is
+/// at least a second old. If the resource has changed, the body fails with
+/// [`ErrorKind::ResourceChanged`](crate::ErrorKind::ResourceChanged). Resuming stops at the
+/// original deadline, or after five tries in a row that bring no data.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ResumeLayer {}
@@ -44,8 +46,8 @@ impl<S> Layer<S> for ResumeLayer {
     }
 }
 
-/// The service of [`ResumeLayer`]. The body keeps a clone of the inner service, which therefore must
-/// be `'static`.
+/// A client that is wrapped in a [`ResumeLayer`]. Each response body keeps a clone of the inner
+/// service, so that service must be `'static`.
 #[derive(Clone, Debug)]
 pub struct Resume<S> {
     inner: S,
@@ -96,7 +98,7 @@ where
 }
 
 pin_project! {
-    /// The future of [`Resume`](crate::Resume).
+    /// The future returned by [`Resume`](crate::Resume).
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<F, R> {
         #[pin]

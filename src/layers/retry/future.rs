@@ -22,7 +22,7 @@ use tower::{BoxError, Service};
 const KEEP_LIMIT: usize = 256 * 1024;
 
 pin_project! {
-    /// The future of [`Retry`](crate::Retry) and [`Backstop`](crate::Backstop).
+    /// The future returned by [`Retry`](crate::Retry) and [`Backstop`](crate::Backstop).
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, F, B> {
         #[pin]

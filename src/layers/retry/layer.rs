@@ -2,11 +2,11 @@ use super::Retry;
 use crate::layers::policy::RetryPolicy;
 use tower::Layer;
 
-/// Tries a request again after a transient failure, if that is safe.
+/// Retries a request after a transient failure, if it is safe to do so.
 ///
-/// `tower::retry` leaves the rules to you and needs a request that can be cloned. This layer knows
-/// HTTP: it replays any body, obeys `Retry-After`, and never repeats a write that may have run
-/// unless that is [declared safe](crate::Repeat).
+/// `tower::retry` leaves the rules to you, and needs a request that can be cloned. This layer knows
+/// the rules of HTTP. It can resend any body, obeys `Retry-After`, and never repeats a write that
+/// may have run unless you [declare it safe](crate::guide::repeating).
 ///
 /// ```
 /// # use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct RetryLayer {
 }
 
 impl RetryLayer {
-    /// Retries as `policy` says.
+    /// Creates a layer that retries according to `policy`.
     pub fn new(policy: RetryPolicy) -> Self {
         Self { policy }
     }

@@ -10,7 +10,8 @@ use std::mem;
 use std::task::{Context, Poll};
 use tower::{BoxError, Service};
 
-/// The service of [`RetryLayer`](crate::RetryLayer). It is ready when the inner service is.
+/// A client that is wrapped in a [`RetryLayer`](crate::RetryLayer). It is ready when the inner
+/// service is.
 #[derive(Clone, Debug)]
 pub struct Retry<S> {
     pub(crate) inner: S,
@@ -22,7 +23,7 @@ impl<S> Retry<S> {
 }
 
 impl<S: Clone> Retry<S> {
-    /// Sends a request, with no need for `&mut self` or `ready()`.
+    /// Sends a request, without needing `&mut self` or `ready()`.
     #[inline]
     pub fn request<B, R>(&self, request: Request<B>) -> ResponseFuture<S, S::Future, R>
     where

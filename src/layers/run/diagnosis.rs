@@ -4,30 +4,31 @@ use http::{Response, StatusCode};
 use std::error::Error as StdError;
 use std::time::Duration;
 
-/// What an operation's error means, for [`Preset::run_with`](crate::Preset::run_with).
+/// Explains an operation's error to [`Preset::run_with`](crate::Preset::run_with).
 ///
-/// The error is then handled as the same response to a request would be. For example, a 429 is a
-/// refusal that any operation may be retried after, a 500 is transient, and a 400 is final.
+/// The error is then handled like an HTTP response with the same status. For example, a 429 is
+/// retried for any operation except `Repeat::Never`, a 500 is retried if the operation is
+/// repeatable, and a 400 is not retried.
 #[derive(Debug)]
 #[must_use]
 pub struct Diagnosis(pub(super) Result<Response<String>, Judged>);
 
 impl Diagnosis {
-    /// The server answered with this HTTP status.
+    /// Says that the server responded with this HTTP status.
     pub fn status(status: StatusCode) -> Self {
         let mut response = Response::default();
         *response.status_mut() = status;
         Self(Ok(response))
     }
 
-    /// The call ended with this gRPC status, including any hint in its metadata.
+    /// Says that the call ended with this gRPC status. A hint in its metadata is used too.
     #[cfg(feature = "tonic")]
     pub fn grpc(status: &tonic::Status) -> Self {
         let transport = status.source().and_then(Judged::new);
         Self(transport.map_or_else(|| Ok(status.clone().into_http()), Err))
     }
 
-    /// Adds the time that the server has asked us to wait.
+    /// Adds the delay that the server asked for before the next attempt.
     pub fn retry_after(mut self, wait: Duration) -> Self {
         if let Ok(response) = &mut self.0 {
             let millis = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX);

@@ -16,15 +16,12 @@ use std::task::{Context, Poll};
 use tower::Service;
 
 impl Preset {
-    /// Runs `operation` with this preset's deadline, attempt timeout, backoff, retry quota and
-    /// throttle. Use it for a client that has no place for a layer.
+    /// Retries any async operation, with this preset's budget, attempt timeout, backoff, retry
+    /// quota and throttle.
     ///
-    /// `repeat` says whether the operation is safe to run twice. Use [`Repeat::Never`] for one that
-    /// makes several writes, because a refusal of the last does not undo the first.
-    ///
-    /// An error is retried if its [`source`](StdError::source) chain shows a network failure or a
-    /// transient status. Any other error is final; [`run_with`](Self::run_with) can explain it. All
-    /// operations of a preset share one quota and throttle, so make a preset for each server.
+    /// Use it with a client that has no place for a layer. `repeat` says whether the operation is
+    /// safe to run twice. Use [`Repeat::Never`] for an operation that makes several writes, because
+    /// a refusal of the last one does not undo the first.
     ///
     /// ```
     /// use tower_backstop::{Repeat, preset};
@@ -35,6 +32,13 @@ impl Preset {
     /// assert_eq!((ran.value, ran.attempts.count()), (7, 1));
     /// # Ok(()) }
     /// ```
+    ///
+    /// An error is retried if its [`source`](StdError::source) chain includes a network failure or
+    /// a transient status. To explain other errors, use [`run_with`](Self::run_with).
+    ///
+    /// All of a preset's operations share one retry quota and throttle key, unless you name their
+    /// servers with [`upstream`](Self::upstream). [Popular clients](crate::guide::clients) has
+    /// recipes for Qdrant and Chroma.
     pub async fn run<T, E, F>(
         &self,
         repeat: Repeat,

@@ -1,20 +1,22 @@
 //! What a request asks of a throttle.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-/// Which calls a [`Throttle`](crate::Throttle) admits first. Set it with
-/// [`priority`](crate::RetryPolicy::priority), on a policy or in a request's overrides.
+/// The priority of a call in the queue of a [`Throttle`](crate::Throttle).
+///
+/// Set it with [`priority`](crate::RetryPolicy::priority), on a policy or in a request's overrides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {
-    /// Someone is waiting for the answer.
+    /// For calls that someone is waiting for. They are sent first.
     #[default]
     Normal,
-    /// It goes after normal calls, and leaves them some of the limit while there are any.
+    /// For bulk work. These calls are sent after normal ones, and leave part of each limit unused
+    /// while there is normal traffic.
     Background,
 }
 
-/// A request extension that states how many tokens a request is charged, in place of a
-/// [`Throttle`](crate::Throttle)'s estimate.
+/// A request extension that tells a [`Throttle`](crate::Throttle) how many tokens the request
+/// costs, so that it does not have to estimate them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TokenCost(pub u64);
 

@@ -33,16 +33,24 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// Keeps calls within a server's rate limits, so that they wait in a queue and are not refused.
+/// Keeps calls within a server's rate limits, by making them wait in a queue.
 ///
 /// It follows the limits that you configure, those that the server announces in response headers,
-/// and one that it learns from refusals. Each origin and model has its own.
+/// and one that it learns when calls are rate limited. Each origin and model has its own limits.
 ///
-/// It is a handle: clones share their limits and queues, so give one to every policy that draws on
-/// the same limit. Each setter gives a new throttle, so configure it before you clone it.
+/// ```
+/// use std::time::Duration;
+/// use tower_backstop::{Throttle, preset};
 ///
-#[doc = include_str!("../../../docs/throttle.md")]
-#[doc = include_str!("../../../docs/redis.md")]
+/// let throttle = Throttle::new().max_requests(500, Duration::from_secs(60));
+/// let bulk = preset::batch().throttle(throttle.clone());
+/// let chat = preset::llm().throttle(throttle);
+/// ```
+///
+/// Clones share their limits and queues, so give a clone to every policy that uses the same API
+/// key. Each setter returns a new, separate throttle, so finish configuring it before you clone it.
+///
+/// See [The throttle](crate::guide::throttle) for the details.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Throttle {
@@ -53,12 +61,13 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// A throttle that knows nothing yet.
+    /// Creates a throttle with no configured limits.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sends at most this many requests in any `period`. Call it again to add another period.
+    /// Limits how many requests are sent in any `period`. Call it again to add a limit for another
+    /// period.
     ///
     /// # Panics
     /// If `requests` or `period` is zero.
@@ -67,8 +76,10 @@ impl Throttle {
         self.limited(Unit::Requests, requests, period)
     }
 
-    /// Sends at most this many tokens in any `period`, counting each request's input and its output
-    /// limit, or its [`TokenCost`]. A request that is larger than the whole limit is sent alone.
+    /// Limits how many tokens are sent in any `period`.
+    ///
+    /// A request counts as its estimated input plus its output limit, or as its [`TokenCost`]. A
+    /// request that is larger than the whole limit is sent by itself.
     ///
     /// # Panics
     /// If `tokens` or `period` is zero.
@@ -77,7 +88,7 @@ impl Throttle {
         self.limited(Unit::Tokens, tokens, period)
     }
 
-    /// Has at most this many calls in flight. A streamed reply counts until it ends.
+    /// Limits how many calls are in flight at once. A streamed response counts until it ends.
     ///
     /// # Panics
     /// If `calls` is 0.
@@ -87,7 +98,8 @@ impl Throttle {
         self.edit(|config| config.max_in_flight = Some(calls))
     }
 
-    /// Starts from a known rate, in requests a second. It still follows the server from there.
+    /// Sets the rate that the throttle starts from, in requests a second. It then adjusts that to
+    /// what the server accepts. For a fixed limit, use [`max_requests`](Self::max_requests).
     ///
     /// # Panics
     /// If `per_second` is not a positive number.
@@ -97,7 +109,8 @@ impl Throttle {
         self.edit(|config| config.start.rate = Some(per_second.min(1e12)))
     }
 
-    /// Starts from a known number of requests in flight. It still follows the server from there.
+    /// Sets the number of requests in flight that the throttle starts from. It then adjusts that to
+    /// what the server accepts. For a fixed limit, use [`max_in_flight`](Self::max_in_flight).
     ///
     /// # Panics
     /// If `requests` is 0.
@@ -108,7 +121,9 @@ impl Throttle {
     }
 
     /// Shares the limits with every process that uses this `name` on this Redis or Valkey server.
-    /// While that server is slow or down, each process goes on alone.
+    ///
+    /// While that server is slow or down, each process continues alone. See [Sharing a throttle
+    /// through Redis](crate::guide::redis).
     #[cfg(feature = "redis")]
     pub fn redis(self, client: ::redis::Client, name: &str) -> Self {
         let client = Arc::new(client);
@@ -140,7 +155,7 @@ impl Throttle {
         Self { store: Some(Arc::new(store::Store::new(name, connect))), ..self.edit(|_| {}) }
     }
 
-    /// How each key that has been used stands now.
+    /// Returns the current limits and queue lengths of each key that has been used.
     pub fn snapshot(&self) -> Vec<ThrottleSnapshot> {
         let lanes = Vec::from_iter(lock(&self.lanes).values().cloned());
         lanes.iter().map(|lane| snapshot::take(lane, &lock(&lane.state))).collect()

@@ -8,22 +8,22 @@ use crate::core::time::seconds;
 use std::fmt;
 use std::time::Duration;
 
-/// How one key of a [`Throttle`](crate::Throttle) stands.
+/// The state of one key of a [`Throttle`](crate::Throttle) at one moment.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ThrottleSnapshot {
-    /// The origin and the model, or what [`key_by`](crate::RetryPolicy::key_by) gave, up to 256
-    /// characters. `Debug` leaves it out, since a key of your own may be a secret.
+    /// The origin and model, or the key from [`key_by`](crate::RetryPolicy::key_by), cut to 256
+    /// characters. `Debug` leaves it out, because a key of your own may be a secret.
     pub key: String,
     /// The limits that are in force.
     pub limits: Vec<Limit>,
-    /// Normal calls in the queue.
+    /// The number of normal calls in the queue.
     pub waiting: usize,
-    /// Background calls in the queue.
+    /// The number of background calls in the queue.
     pub waiting_in_background: usize,
-    /// Calls in flight from this process.
+    /// The number of calls that this process has in flight.
     pub in_flight: usize,
-    /// How much longer calls are held back after a refusal.
+    /// The time left in the cooldown that follows a rate limited call, if there is one.
     pub cooldown: Option<Duration>,
 }
 
@@ -31,16 +31,16 @@ pub struct ThrottleSnapshot {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limit {
-    /// Where it came from.
+    /// Where the limit came from.
     pub source: LimitSource,
     /// What it counts: `"requests"`, `"tokens"`, `"input_tokens"`, `"output_tokens"` or
     /// `"in_flight"`.
     pub unit: &'static str,
     /// How many are allowed.
     pub amount: f64,
-    /// The time that the amount is for, if it has one and that is known.
+    /// The period that the amount applies to, if there is one and it is known.
     pub period: Option<Duration>,
-    /// How many are thought to be left, for a limit that keeps count.
+    /// An estimate of how many are left, for a configured or announced limit on requests or tokens.
     pub remaining: Option<f64>,
 }
 
@@ -52,7 +52,7 @@ pub enum LimitSource {
     Configured,
     /// The server states it in response headers.
     Announced,
-    /// It follows from the server's refusals, or is the starting point that you gave.
+    /// It was learnt from rate limited calls, or is a starting point that you set.
     Learnt,
 }
 

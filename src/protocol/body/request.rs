@@ -12,10 +12,10 @@ use std::task::{Context, Poll, ready};
 use tokio::time::Instant;
 use tower::BoxError;
 
-/// The request body that the inner service receives: one attempt's view of the caller's body.
+/// The request body that the inner service receives for each attempt.
 ///
-/// It gives exactly the caller's bytes and trailers, or fails. It is also a ready body for your own
-/// requests, through `From<Bytes>` and `Default`.
+/// It yields exactly the bytes and trailers of the original body, or fails. You can also use it as
+/// the body of your own requests, through `From<Bytes>` and `Default`.
 pub struct ReplayBody {
     kind: Kind,
     pub(crate) progress: Option<Progress>,
@@ -66,8 +66,10 @@ impl ReplayBody {
         self.as_bytes().is_none_or(|bytes| bytes.len() > CHUNK)
     }
 
-    /// The body, if the caller gave it as one piece in memory: a `String`, a `Full<Bytes>`, a
-    /// `ReplayBody` made from `Bytes`, or reqwest's or tonic's equivalent. A layer can sign these bytes.
+    /// Returns the whole body if it is in memory, for example so that a layer can sign it.
+    ///
+    /// That is the case for a `String`, a `Full<Bytes>`, a `ReplayBody` made from `Bytes`, and the
+    /// equivalents in reqwest and tonic.
     #[inline]
     pub fn as_bytes(&self) -> Option<&Bytes> {
         match &self.kind {

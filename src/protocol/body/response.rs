@@ -18,10 +18,10 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 pin_project! {
-    /// A response body under the call's deadline and idle timeout.
+    /// A response body that is limited by the call's deadline and idle timeout.
     ///
-    /// Whatever a layer has already read of it comes first, so nothing is lost. A body that is cut,
-    /// stalls or runs out of time ends in an [`Error`].
+    /// It yields the whole body, including any part that a layer has already read. If the body is
+    /// cut, stalls or runs out of time, it ends in an [`Error`].
     pub struct ResponseBody<B> {
         // At most one of these two is set.
         #[pin]

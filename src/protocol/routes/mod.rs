@@ -7,11 +7,7 @@ use http::Method;
 use pattern::Pattern;
 use std::sync::Arc;
 
-/// A table that says, route by route, what sending a request twice would do.
-///
-/// A route is a method and the end of a path, so a table works under any prefix. In a path, `*`
-/// stands for one segment, `*text` for a segment that ends in `text`, and `a|b` for either. Of the
-/// routes that match, the longest holds, then the one with the fewest `*`, then the last added.
+/// A table that says which routes of an API are safe to send twice.
 ///
 /// ```
 /// # use tower_backstop::{Repeat, RetryPolicy, Routes};
@@ -22,7 +18,14 @@ use std::sync::Arc;
 /// let policy = RetryPolicy::default().routes(routes).routes(Routes::inference());
 /// ```
 ///
-#[doc = include_str!("../../../docs/providers.md")]
+/// A route is a method and the end of a path, so a table works under any prefix. In a path, `*`
+/// matches one segment, `*text` matches a segment that ends in `text`, and `a|b` matches either `a`
+/// or `b`.
+///
+/// If several routes match a request, the longest is used. A tie goes to the route with the fewest
+/// `*`, and then to the one that was added last.
+///
+/// There are [built-in tables](crate::guide::providers) for model APIs and vector stores.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Routes {
@@ -38,7 +41,7 @@ struct Route {
 }
 
 impl Routes {
-    /// An empty table.
+    /// Creates an empty table.
     pub fn new() -> Self {
         Self::default()
     }
@@ -72,8 +75,8 @@ impl Routes {
         Ok(self)
     }
 
-    /// What the table says of a request, if it has its route. The request's body is taken to ask
-    /// for nothing that has effects.
+    /// Looks up a route in the table. For a route whose safety depends on the request body, this
+    /// assumes a body with no side effects.
     pub fn get(&self, method: &Method, path: &str) -> Option<Repeat> {
         self.judge(method, path, || false)
     }
