@@ -222,3 +222,6 @@ impl Health {
         lock(&self.servers).iter_mut().for_each(Server::cancel_cooldown);
     }
 }
+
+#[cfg(test)]
+mod tests;

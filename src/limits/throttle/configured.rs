@@ -56,3 +56,26 @@ impl Configured {
         self.log.back().map_or(f64::MIN, |&(until, _)| until)
     }
 }
+
+#[test]
+fn there_is_room_once_enough_has_left_the_window() {
+    let mut limit = Configured::new(Quantity { unit: Unit::Tokens, limit: 100.0, period: 128.0 });
+    for (amount, at) in [(60.0, 0.0), (10.0, 0.5), (20.0, 10.0)] {
+        limit.spend(amount, at);
+    }
+    assert_eq!(limit.log, [(129.0, 70.0), (139.0, 20.0)]);
+    assert_eq!([20.0, 129.0, 139.0].map(|now| limit.used(now)), [90.0, 20.0, 0.0]);
+    for (amount, headroom, at) in [
+        (10.0, 0.0, 20.0),
+        (11.0, 0.0, 129.0),
+        (5.0, 0.05, 20.0),
+        (6.0, 0.05, 129.0),
+        (80.0, 0.0, 129.0),
+        (81.0, 0.0, 139.0),
+        (500.0, 0.0, 139.0),
+    ] {
+        assert_eq!(limit.earliest(amount, headroom, 20.0), at, "{amount}");
+    }
+    limit.spend(1.0, 129.0);
+    assert_eq!((limit.log.len(), limit.last_expiry()), (2, 258.0));
+}

@@ -207,3 +207,9 @@ impl fmt::Debug for Throttle {
         f.debug_struct("Throttle").field("config", &self.config).finish_non_exhaustive()
     }
 }
+
+/// Rounds to a thousandth, so that a test can compare with a value that was worked out on paper.
+#[cfg(test)]
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}

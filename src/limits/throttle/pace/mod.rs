@@ -208,28 +208,4 @@ impl Pace {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_curve_levels_off_at_the_limit_and_then_grows_until_it_is_dropped() {
-        let pace = Pace::new(Learnt { rate: Some(100.0), in_flight: Some(10.0) }, ROUND_SECONDS);
-        for (seconds, calls, rate, in_flight) in [
-            (0.0, 0.0, Some(90.0), Some(10.0)),
-            (10.0, 0.0, Some(99.0), Some(10.0)),
-            (20.0, 0.0, Some(100.0), Some(10.0)),
-            (40.0, 0.0, Some(111.0), Some(11.0)),
-            (0.0, 200.0, Some(111.0), Some(11.0)),
-            (60.0, 0.0, Some(232.0), Some(23.0)),
-            (80.0, 0.0, Some(1720.0), Some(172.0)),
-            (100.0, 0.0, None, None),
-        ] {
-            let limit = pace.limit(seconds, calls);
-            assert_eq!(
-                (limit.rate.map(f64::round), limit.in_flight),
-                (rate, in_flight),
-                "{seconds}"
-            );
-        }
-    }
-}
+mod tests;

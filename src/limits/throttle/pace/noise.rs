@@ -64,3 +64,57 @@ impl Noise {
         Some(std::mem::take(&mut self.best))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::super::rounded;
+    use super::*;
+
+    /// After 100 a second were accepted, makes a cut from each rate, with `calls` before each.
+    fn after_cuts(calls: usize, rates: &[f64]) -> (Noise, Option<f64>) {
+        let mut noise = Noise::default();
+        let mut restored = noise.cut(100.0, 120.0, 10.0);
+        for &rate in rates {
+            (0..calls).for_each(|_| noise.send());
+            assert!(!noise.tolerates(10.0) && restored.is_none());
+            restored = noise.cut(0.9 * rate, rate, 10.0);
+        }
+        (noise, restored)
+    }
+
+    #[test]
+    fn a_test_begins_after_four_cuts_and_needs_a_halved_rate_if_refusals_are_common() {
+        for (calls, rates, share) in [
+            (100, &[90.0; 3][..], None),
+            (100, &[90.0; 4], Some(0.03)),
+            (100, &[90.0, 90.0, 100.0, 90.0, 90.0], None),
+            (50, &[90.0; 4], Some(0.06)),
+            (10, &[51.0; 9], None),
+            (10, &[50.0; 4], Some(0.3)),
+            (2, &[50.0; 4], Some(0.625)),
+            (1, &[50.0; 4], Some(0.925)),
+        ] {
+            let (noise, restored) = after_cuts(calls, rates);
+            let found = restored.map(|rate| (rate, rounded(noise.share)));
+            assert_eq!(found, share.map(|share| (100.0, share)), "{calls} {rates:?}");
+        }
+    }
+
+    #[test]
+    fn a_share_is_tolerated_until_it_expires_or_the_test_shows_no_gain() {
+        let in_a_row =
+            |noise: &mut Noise, now| (0..99).take_while(|_| noise.tolerates(now)).count();
+        // What the next cut finds accepted, the time, and the refusals in a row that are tolerated.
+        for (accepted, now, expected) in
+            [(None, 309.0, 8), (None, 310.0, 0), (Some(131.0), 20.0, 8), (Some(129.0), 20.0, 0)]
+        {
+            let (mut noise, _) = after_cuts(10, &[50.0; 4]);
+            accepted.map(|accepted| noise.cut(accepted, 200.0, now));
+            assert_eq!(in_a_row(&mut noise, now), expected, "{accepted:?} {now}");
+        }
+        let (mut noise, _) = after_cuts(10, &[50.0; 4]);
+        in_a_row(&mut noise, 20.0);
+        (0..10).for_each(|_| noise.send());
+        assert_eq!(in_a_row(&mut noise, 20.0), 2);
+    }
+}

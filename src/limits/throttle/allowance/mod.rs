@@ -223,3 +223,6 @@ impl Allowance {
         Some(if self.pace.refused(refusal, now) { RefusalCause::Limit } else { RefusalCause::Call })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -188,3 +188,6 @@ impl Announced {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
