@@ -485,3 +485,30 @@ async fn it_works_through_tonic_with_a_channel_for_each_endpoint() {
     assert_eq!(reply.extensions().get::<Attempts>().unwrap().endpoint(), Some(1));
     assert_eq!(reply.into_inner(), counted(7));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_is_judged_against_the_rates_of_all_endpoints_together() {
+    // 100 calls are queued ahead, at 10 a second for each endpoint.
+    for (endpoints, deadline, is_served) in
+        [(1, 9, false), (1, 11, true), (2, 4, false), (2, 6, true)]
+    {
+        let mock = Mock::new([status(200)]);
+        let preset = preset::batch().throttle(Throttle::new().rate(10.0));
+        let client =
+            preset.endpoints(Endpoints::ordered(numbered(endpoints))).service(mock.clone());
+        tokio::spawn(join_all((0..100).map(|_| client.request(read()))));
+        sleep(ms(1)).await;
+        let outcome = client.request(read().with(Deadline::after(secs(deadline)))).await;
+        assert_eq!((outcome.is_ok(), mock.now() > 1), (is_served, is_served), "{deadline}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_queued_do_not_go_to_an_endpoint_that_is_ejected_meanwhile() {
+    let (inner, [down, up]) = mocks([&[refused()], &[status(200)]]);
+    let preset = preset::batch().throttle(Throttle::new().max_requests(1, ms(100)));
+    let client = preset.endpoints(Endpoints::ordered(numbered(2))).service(inner);
+    join_all((0..100).map(|_| client.request(read()))).await;
+    // Five failures eject it, and there is time for four probes at most.
+    assert!(up.count() == 100 && (5..=9).contains(&down.count()), "{}", down.count());
+}

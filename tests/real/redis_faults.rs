@@ -9,7 +9,7 @@ use redis::Commands;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
-use tower_backstop::{Backstop, Throttle, preset};
+use tower_backstop::{Backstop, Endpoint, Endpoints, Throttle, preset};
 
 fn over(throttle: Throttle, mock: &Mock) -> Backstop<Mock> {
     preset::batch().throttle(throttle).service(mock.clone())
@@ -167,4 +167,24 @@ async fn the_record_has_only_the_fields_that_the_manual_lists() {
     let record: String = redis_client(port).get(key).unwrap();
     assert!(record.len() < 1500, "{record}");
     check(&serde_json::from_str(&record).unwrap(), include_str!("../../docs/redis.md"));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_call_that_waits_for_several_endpoints_spends_on_only_one() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let mock = Mock::new([status(200)]);
+    let clients = [(); 2].map(|()| {
+        let throttle =
+            Throttle::new().max_requests(10, secs(600)).redis(redis_client(port), "test");
+        let urls =
+            ["http://server", "http://backup"].map(|url| Endpoint::new(url.parse().unwrap()));
+        preset::batch().throttle(throttle).endpoints(Endpoints::ordered(urls)).service(mock.clone())
+    });
+    let call = |n: usize| clients[n % 2].request(get());
+    timeout(secs(30), join_all((0..20).map(call))).await.unwrap();
+    timeout(secs(1), join_all((0..2).map(call))).await.unwrap_err();
+    let backups = mock.seen().iter().filter(|seen| seen.head.uri.host() == Some("backup")).count();
+    assert_eq!((mock.count(), backups), (20, 10));
 }
