@@ -220,3 +220,39 @@ async fn a_missed_deadline_counts_only_if_it_allowed_four_times_the_usual_latenc
         assert_eq!(late.map(|lease| end(lease, Report::OutOfTime)).contains(&Some(true)), ejects);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_balanced_group_prefers_the_faster_server() {
+    let health = Health::new(2, true);
+    for (index, latency) in [(1, 10), (0, 160)] {
+        let lease = health.lease(index, Instant::now());
+        advance(Duration::from_millis(latency)).await;
+        end(lease, Report::Success);
+    }
+    (0..20).for_each(|_| assert_eq!(chosen(&health, &criteria(&UNTRIED[..2])), "[1, 0]"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn cooldowns_are_cancelled_only_where_few_calls_have_confirmed_them() {
+    let health = Health::new(2, false);
+    attempt(&health, 0, failure(Fault::Refusing, Some(10)));
+    (0..5).for_each(|_| _ = attempt(&health, 1, failure(Fault::Refusing, Some(10))));
+    health.cancel_cooldowns();
+    assert!(is_healthy(&health));
+    // A call that has nowhere else to go is a probe as soon as the cooldown allows.
+    let turns = [Turn::Closed, Turn::Untried];
+    let criteria = Criteria { can_fail_over: &|| false, ..criteria(&turns) };
+    for expected in ["least bad 1", "probe 1"] {
+        advance(secs(5)).await;
+        assert_eq!(chosen(&health, &criteria), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_call_with_no_healthy_server_left_may_be_a_probe() {
+    let health = Health::new(1, false);
+    eject(&health, 0, Fault::Refusing);
+    advance(secs(1)).await;
+    let criteria = Criteria { can_fail_over: &|| false, ..criteria(&UNTRIED[..1]) };
+    assert_eq!(chosen(&health, &criteria), "probe 0");
+}

@@ -130,3 +130,52 @@ fn a_limit_of_another_process_is_kept_only_while_it_is_in_use() {
         assert_eq!(allowance.configured.len(), kept);
     }
 }
+
+#[test]
+fn each_configured_limit_is_kept_once() {
+    let (mut allowance, mut config) = with_limit(Unit::Requests, 100.0);
+    config.limits.push(Quantity { unit: Unit::Tokens, limit: 9.0, period: 1.0 });
+    (0..3).for_each(|_| allowance.advance(&config, NOW));
+    assert_eq!(Vec::from_iter(allowance.configured.iter().map(|limit| limit.of)), config.limits);
+}
+
+#[test]
+fn background_calls_leave_room_for_a_large_request_of_another_process() {
+    let (mut allowance, _) = with_limit(Unit::Tokens, 1000.0);
+    allowance.send(cost(600.0), Background, NOW);
+    (allowance.largest, allowance.largest_until) = (cost(500.0), 70.0);
+    for (priority, now, at) in
+        [(Normal, 20.0, 20.0), (Background, 20.0, 139.0), (Background, 70.0, 70.0)]
+    {
+        assert_eq!(allowance.earliest(cost(1.0), priority, now).max(now), at);
+    }
+}
+
+#[test]
+fn only_a_normal_call_that_follows_a_background_one_borrows_a_turn() {
+    for (last, next, at) in
+        [(Background, Normal, 10.1), (Normal, Normal, 11.0), (Background, Background, 11.0)]
+    {
+        let config =
+            Config { start: Learnt { rate: Some(1.0), in_flight: None }, ..Config::default() };
+        let mut allowance = Allowance::new(&config, NOW);
+        allowance.send(cost(1.0), last, NOW);
+        assert_eq!(rounded(allowance.earliest(cost(1.0), next, NOW)), at);
+    }
+}
+
+#[test]
+fn the_cooldown_grows_with_the_size_of_the_refused_request() {
+    // Ten requests of 50 tokens on average go at 10 a second. The last is four times that size.
+    let config =
+        Config { start: Learnt { rate: Some(10.0), in_flight: None }, ..Config::default() };
+    let mut allowance = Allowance::new(&config, NOW - 0.9);
+    for n in 0..9 {
+        allowance.send(cost(300.0 / 9.0), Normal, NOW - 0.9 + 0.1 * f64::from(n));
+    }
+    let answer = Answer { refusal: Some((None, 0)), ..sent(&mut allowance, 200.0) };
+    allowance.answered(&answer);
+    let Allowance { pace, spent, .. } = allowance;
+    assert_eq!((spent.requests, rounded(spent.input_tokens)), (10.0, 500.0));
+    assert_eq!(rounded((pace.cooldown_until[0] - NOW) * pace.limit.rate.unwrap()), 4.0 + 1.0);
+}

@@ -108,6 +108,17 @@ fn a_request_waits_for_its_cost_with_a_margin_and_the_reserve() {
 }
 
 #[test]
+fn tokens_that_are_expected_to_cost_little_are_measured_over_more_of_them() {
+    let reading = |left| Reading { period: Some(100.0), ..bucket(left, 30.0) };
+    let mut limit = first(&reading(900.0));
+    limit.scale = 0.5;
+    limit.read(&reading(870.0), 10.0, tokens(250.0), false, 10.0);
+    assert_eq!(limit.scale, 0.5);
+    limit.read(&reading(860.0), 10.0, tokens(300.0), false, 10.0);
+    assert_eq!(limit.scale, 0.35);
+}
+
+#[test]
 fn the_scale_moves_halfway_to_what_the_server_charged() {
     // After 900 were left: the seconds and tokens since, what is left now, and whether it refused.
     for (is_bucket, seconds, counted, remaining, refused, scale) in [

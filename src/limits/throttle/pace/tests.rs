@@ -154,3 +154,35 @@ fn a_turn_can_be_borrowed_and_is_never_beyond_the_end_of_the_curve() {
         assert_eq!(rounded(pace.earliest(Normal, borrows, 10.0)), at);
     }
 }
+
+#[test]
+fn noise_restores_the_best_rate_with_no_cooldown_and_short_rounds() {
+    let (mut pace, refusal) = episode(0.0);
+    // Three cuts have already come below a rate of 100.
+    [100.0, 30.0, 30.0, 30.0].into_iter().for_each(|rate| _ = pace.noise.cut(rate, rate, 10.0));
+    assert!(!pace.refused(refusal, 18.0));
+    assert_eq!(
+        [0.0, 50.0].map(|calls| rounded(pace.limit(18.0, calls).rate.unwrap())),
+        [100.0, 111.111]
+    );
+    assert_eq!(rounded(pace.limit(38.0, 0.0).rate.unwrap()), 111.111);
+    assert_eq!(pace.cooldown_until, [15.95; 2]);
+}
+
+#[test]
+fn the_mean_gap_follows_the_last_few_requests() {
+    let (mut pace, _) = episode(0.0);
+    pace.send(18.85);
+    assert_eq!(rounded(pace.gap), 0.15);
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_process_that_is_left_alone_keeps_its_share_and_the_cooldown() {
+    for (processes, rate) in [(1, 100.0), (4, 25.0)] {
+        let mut pace = Pace::new(Learnt { rate: Some(100.0), in_flight: None }, 10.0);
+        pace.cool_down(Normal, 12.0);
+        pace.divide(processes, 10.0);
+        assert_eq!((pace.limit(10.0, 0.0).rate, pace.cooldown_until), (Some(rate), [12.0; 2]));
+    }
+}
