@@ -228,3 +228,32 @@ async fn it_works_over_real_clients() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn json_is_read_as_events_only_if_it_is_a_stream() {
+    const ERROR: &str = r#"{"error":{"code":503}}"#;
+    let plain = || request("POST /v1/chat/completions");
+    // The response is cut after 9 ms. Each row ends with the attempts and the time that the call takes.
+    for (request, content_type, start, expected) in [
+        (chat(), Some("application/x-ndjson"), ERROR, (2, 500)),
+        (chat(), Some("application/json"), ERROR, (2, 500)),
+        (chat(), Some("application/json"), r#"[{"choices":[]},"#, (1, 0)),
+        (chat(), Some("text/plain"), ERROR, (1, 0)),
+        (chat(), None, "", (1, 0)),
+        (plain(), Some("application/json"), r#"[{"text":"a"},"#, (2, 509)),
+    ] {
+        let step = status(200).body([data(start), Wait(9), Cut]);
+        let step = content_type.into_iter().fold(step, |step, it| step.header("content-type", it));
+        let mock = Mock::new([step, status(200)]);
+        llm().service(mock.clone()).request(request).await.unwrap();
+        assert_eq!((mock.count(), mock.now()), expected, "{content_type:?} {start}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_after_an_inner_object_of_the_json_is_found() {
+    let body = [data(r#"{"usage":{}"#), Wait(1), data(r#","error":{"code":429}}"#), Wait(1)];
+    let mock = Mock::new([status(200).body(body), status(200)]);
+    let outcome = llm().service(mock).request(request("POST /v1/chat/completions")).await;
+    assert_eq!(tally(&outcome), (2, Success));
+}

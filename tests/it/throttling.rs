@@ -458,3 +458,24 @@ async fn a_snapshot_shows_the_cooldown_and_prints_no_key() {
     assert_eq!((&*snapshot.key, snapshot.cooldown.unwrap().as_secs()), ("secret", 20));
     assert!(!format!("{snapshot:?} {throttle:?}").contains("secret"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_normal_calls_deadline_is_not_judged_by_the_background_calls_that_it_passes() {
+    let client = paced(Throttle::new().rate(1.0)).service(Mock::new([status(200)]));
+    tokio::spawn(join_all((0..50).map(|_| client.request(post()))));
+    sleep(ms(1)).await;
+    let urgent = Overrides::new().priority(Priority::Normal).budget(secs(2));
+    client.request(get().with(urgent)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_left_unread_counts_as_in_flight_again_once_it_is_read() {
+    let pieces = [data("a"), Piece::Wait(60_000), data("b")];
+    let events = status(200).header("content-type", "text/event-stream").body(pieces);
+    let mock = Mock::new([events, status(200)]);
+    let client = paced(Throttle::new().max_in_flight(1)).service(mock.clone());
+    let unread = client.request(get()).await.unwrap();
+    client.request(get()).await.unwrap();
+    let (read, _) = futures_util::join!(text(unread), client.request(get()));
+    assert_eq!((read.unwrap(), mock.times()), ("ab".into(), vec![0, 1000, 61_000]));
+}

@@ -331,3 +331,16 @@ impl Drop for Running {
         state.queue.values().for_each(Wake::wake_by_ref);
     }
 }
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn the_latency_is_a_moving_average_of_accepted_calls() {
+    let lane = Arc::new(Lane::new("", String::new(), Arc::default()));
+    for (seconds, refusal, average) in [(2, None, 2.0), (18, None, 3.0), (1, Some(None), 3.0)] {
+        let demand = Demand::new(0.0, 0.0, Priority::Normal);
+        let permit = lane.enter(demand, None, None);
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        lane.answered(&permit.ticket, demand, Vec::new(), refusal);
+        assert_eq!(lock(&lane.state).latency, average);
+    }
+}
