@@ -1,16 +1,16 @@
-//! One key's queue.
+//! One key's queue, as callers enter and leave it.
 //!
 //! While anyone is waiting, a task of the lane's own hands out the permits. So no caller depends on
 //! another's future being polled.
 
-use super::allowance::{Allowance, Answer, Config, HEADROOM, Mark, RefusalCause};
+use super::allowance::{Answer, Config, RefusalCause};
 use super::announced::Reading;
-use super::demand::{Demand, Priority};
+use super::demand::Demand;
 use super::permit::{Permit, Race, Status, Ticket};
 use super::snapshot;
-use crate::core::time::{FOREVER, seconds};
+use super::state::State;
+use crate::core::time::FOREVER;
 use crate::core::{alarm, sync::lock};
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::task::Wake;
 use std::time::Duration;
@@ -31,152 +31,13 @@ pub(super) struct Lane {
     pub(super) shared: Option<super::redis::Shared>,
 }
 
-pub(super) struct State {
-    pub(super) allowance: Allowance,
-    /// An instant, and what the allowance's clock read then.
-    pub(super) clock: (Instant, f64),
-    pub(super) queue: BTreeMap<(Priority, u64), Arc<Ticket>>,
-    pub(super) in_flight: BTreeMap<u64, Arc<Ticket>>,
-    /// Answers that other processes have not been told of.
-    pub(super) unshared: Vec<Answer>,
-    last_number: u64,
-    /// A moving average of the seconds that accepted calls take.
-    latency: f64,
-    swept: Instant,
-    running: bool,
-}
-
-/// The permits that are due, and when to look again.
-pub(super) struct Plan {
-    pub(super) grants: Vec<(Arc<Ticket>, Mark)>,
-    pub(super) next: f64,
-}
-
-impl State {
-    pub(super) fn now(&self) -> f64 {
-        self.clock.1 + self.clock.0.elapsed().as_secs_f64()
-    }
-
-    fn instant(&self, time: f64) -> Instant {
-        self.clock.0 + seconds(time - self.clock.1).min(FOREVER)
-    }
-
-    /// Spends `allowance` on the waiters whose turn comes by `horizon`, with `elsewhere` calls in
-    /// flight in other processes.
-    pub(super) fn plan(
-        &self,
-        allowance: &mut Allowance,
-        config: &Config,
-        elsewhere: usize,
-        now: f64,
-        horizon: f64,
-    ) -> Plan {
-        let mut plan = Plan { grants: Vec::new(), next: f64::MAX };
-        allowance.advance(config, now);
-        for ticket in self.queue.values() {
-            let Demand { cost, priority, .. } = ticket.demand;
-            let (own, learnt) = (
-                self.in_flight.len() + plan.grants.len(),
-                allowance.pace.limit(now, 0.0).in_flight,
-            );
-            let headroom = if allowance.yields(priority, now) { HEADROOM } else { 0.0 };
-            let is_full =
-                |calls: usize, cap: f64| calls as f64 >= (cap * (1.0 - headroom)).floor().max(1.0);
-            if learnt.is_some_and(|cap| is_full(own, cap))
-                || config.max_in_flight.is_some_and(|cap| is_full(own + elsewhere, cap as f64))
-            {
-                break;
-            }
-            let at = allowance.earliest(cost, priority, now).max(now);
-            if at > horizon {
-                plan.next = at;
-                break;
-            }
-            if ticket.claim() {
-                plan.grants.push((ticket.clone(), allowance.send(cost, priority, at)));
-            }
-        }
-        plan
-    }
-
-    pub(super) fn grant(&mut self, plan: Plan) -> Instant {
-        for (ticket, mark) in plan.grants {
-            // It may have left while the plan was being agreed with other processes.
-            if self.remove_waiting(&ticket) {
-                self.last_number += 1;
-                self.in_flight.insert(self.last_number, ticket.clone());
-                ticket.set(Status::Granted {
-                    at: self.instant(mark.sent_at),
-                    number: self.last_number,
-                    mark,
-                });
-            }
-        }
-        self.instant(plan.next)
-    }
-
-    /// Grants what this process's own allowance has room for, and says when to look again.
-    fn grant_alone(&mut self, config: &Config) -> Instant {
-        let (now, mut allowance) = (self.now(), std::mem::take(&mut self.allowance));
-        let plan = self.plan(&mut allowance, config, 0, now, now + 1e-6);
-        self.allowance = allowance;
-        self.grant(plan)
-    }
-
-    fn remove_waiting(&mut self, ticket: &Arc<Ticket>) -> bool {
-        let key = (ticket.demand.priority, ticket.demand.place);
-        self.queue.get(&key).is_some_and(|waiting| Arc::ptr_eq(waiting, ticket))
-            && self.queue.remove(&key).is_some()
-    }
-
-    /// Whether `ticket`, with `ahead` others before it, is sure to miss its deadline.
-    fn is_too_late(&self, ticket: &Ticket, ahead: impl FnOnce() -> usize) -> bool {
-        ticket.deadline.is_some_and(|deadline| {
-            let (pace, now) = (&self.allowance.pace, self.now());
-            let end = now + (deadline - Instant::now()).as_secs_f64();
-            let ahead = ahead() as f64 / ticket.race.as_ref().map_or(1.0, |race| race.lanes as f64);
-            let queueing = pace.limit(end, ahead).rate.map_or(0.0, |rate| ahead / rate);
-            now.max(pace.cooldown_until[ticket.demand.priority as usize]) + queueing >= end
-        })
-    }
-
-    /// Turns away the waiters that cannot be admitted in time.
-    pub(super) fn turn_away(&mut self) {
-        let waiting = self.queue.values().enumerate();
-        let late = Vec::from_iter(
-            waiting
-                .filter(|(ahead, ticket)| {
-                    !ticket.race.as_deref().is_some_and(Race::is_won)
-                        && self.is_too_late(ticket, || *ahead)
-                })
-                .map(|(_, ticket)| ticket.clone()),
-        );
-        for ticket in late {
-            self.remove_waiting(&ticket);
-            ticket.set(Status::TooLate);
-        }
-    }
-}
-
 impl Lane {
     pub(super) fn new(key: &str, label: String, config: Arc<Config>) -> Self {
-        let now = Instant::now();
-        let state = State {
-            allowance: Allowance::new(&config, 0.0),
-            clock: (now, 0.0),
-            queue: BTreeMap::new(),
-            in_flight: BTreeMap::new(),
-            unshared: Vec::new(),
-            last_number: 0,
-            latency: 0.0,
-            swept: now,
-            running: false,
-        };
         Self {
             key: key.chars().take(256).collect(),
             label,
+            state: Mutex::new(State::new(&config)),
             config,
-            state: Mutex::new(state),
             changed: Notify::new(),
             #[cfg(feature = "redis")]
             shared: None,
@@ -337,7 +198,7 @@ impl Drop for Running {
 async fn the_latency_is_a_moving_average_of_accepted_calls() {
     let lane = Arc::new(Lane::new("", String::new(), Arc::default()));
     for (seconds, refusal, average) in [(2, None, 2.0), (18, None, 3.0), (1, Some(None), 3.0)] {
-        let demand = Demand::new(0.0, 0.0, Priority::Normal);
+        let demand = Demand::new(0.0, 0.0, super::Priority::Normal);
         let permit = lane.enter(demand, None, None);
         tokio::time::advance(Duration::from_secs(seconds)).await;
         lane.answered(&permit.ticket, demand, Vec::new(), refusal);

@@ -13,6 +13,7 @@ mod permit;
 #[cfg(feature = "redis")]
 mod redis;
 mod snapshot;
+mod state;
 #[cfg(feature = "redis")]
 mod store;
 

@@ -2,8 +2,9 @@
 
 use super::allowance::Allowance;
 use super::demand::Priority;
-use super::lane::{Lane, State};
+use super::lane::Lane;
 use super::pace::Learnt;
+use super::state::State;
 use crate::core::time::seconds;
 use std::fmt;
 use std::time::Duration;
