@@ -41,6 +41,7 @@ fn every_mistake_is_an_error_that_names_its_key_and_no_secret() {
         (r#""retry_statuses": [500, 5]"#, "retry_statuses[1]:"),
         (r#""upstream": "me:SECRET@qdrant:6334""#, "upstream: must be a URL"),
         (r#""priority": "low""#, "priority: unknown variant"),
+        (r#""throttle": {"rate": 0}"#, "throttle.rate: must be over 0"),
         (r#""store": "redis""#, "store:"),
         (r#""routes": {"read": ["search"]}"#, "routes: route \"search\""),
         (
@@ -97,4 +98,23 @@ endpoints:
 
     let error = serde_saphyr::from_str::<Preset>(&text.replace("limit: 500", "limit: 0"));
     assert!(error.unwrap_err().to_string().contains("throttle.max_requests[0].limit:"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_setting_of_a_throttle_takes_effect() {
+    for (setting, second_call) in [
+        ("", 0),
+        ("max_requests = [{ limit = 1, per = '128s' }]", 129_000),
+        ("max_tokens = [{ limit = 9, per = '256s' }]", 258_000),
+        ("max_in_flight = 1", 700),
+        ("concurrency = 1", 700),
+        ("rate = 0.5", 2000),
+    ] {
+        let preset: Preset =
+            toml::from_str(&format!("preset = 'batch'\n[throttle]\n{setting}")).unwrap();
+        let client = preset.service(Mock::new([status(200).after(700)]));
+        let call = || client.request(get().with(tower_backstop::TokenCost(9)));
+        futures_util::future::try_join(call(), call()).await.unwrap();
+        assert_eq!(client.get_ref().times(), [0, second_call], "{setting}");
+    }
 }

@@ -1,6 +1,6 @@
 //! The sections of a configuration: the throttle, route tables and endpoints.
 
-use super::values::Timeout;
+use super::values::{Rate, Timeout};
 use crate::layers::endpoints::{Endpoint, Endpoints};
 use crate::limits::throttle::Throttle;
 use crate::protocol::{repeat::Repeat, routes::Routes};
@@ -16,6 +16,8 @@ pub(super) struct Limits {
     #[serde(default)]
     max_tokens: Vec<Quantity>,
     max_in_flight: Option<NonZeroUsize>,
+    rate: Option<Rate>,
+    concurrency: Option<NonZeroUsize>,
 }
 
 #[derive(Deserialize)]
@@ -27,19 +29,23 @@ struct Quantity {
 
 impl From<Limits> for Throttle {
     fn from(limits: Limits) -> Self {
-        let throttle = limits
-            .max_in_flight
-            .into_iter()
-            .map(usize::from)
-            .fold(Self::new(), Self::max_in_flight);
-        let throttle = limits
-            .max_requests
-            .iter()
-            .fold(throttle, |all, one| all.max_requests(one.limit.get(), one.per.0.0));
-        limits
-            .max_tokens
-            .iter()
-            .fold(throttle, |all, one| all.max_tokens(one.limit.get(), one.per.0.0))
+        let mut throttle = Self::new();
+        for Quantity { limit, per } in limits.max_requests {
+            throttle = throttle.max_requests(limit.get(), per.0.0);
+        }
+        for Quantity { limit, per } in limits.max_tokens {
+            throttle = throttle.max_tokens(limit.get(), per.0.0);
+        }
+        if let Some(calls) = limits.max_in_flight {
+            throttle = throttle.max_in_flight(calls.get());
+        }
+        if let Some(Rate(rate)) = limits.rate {
+            throttle = throttle.rate(rate);
+        }
+        if let Some(calls) = limits.concurrency {
+            throttle = throttle.concurrency(calls.get());
+        }
+        throttle
     }
 }
 

@@ -53,3 +53,4 @@ checked!(Timeout(Time = "Time"), |time| !time.0.is_zero(), "must not be zero");
 checked!(Factor(f64 = "f64"), |&factor| factor >= 1.0, "must be at least 1");
 checked!(Fraction(f64 = "f64"), |fraction| (0.0..=1.0).contains(fraction), "must be from 0 to 1");
 checked!(Status(u16 = "u16"), |code| (100..1000).contains(code), "must be from 100 to 999");
+checked!(Rate(f64 = "f64"), |&rate| rate > 0.0, "must be over 0");
