@@ -17,13 +17,15 @@ pub(super) struct Original {
     pub(super) body: Replay,
     pub(super) is_grpc: bool,
     prompt: OnceLock<Prompt>,
+    /// Whether the body asks for a stream. It is set once the whole body is in memory.
+    body_streams: OnceLock<bool>,
 }
 
 impl Original {
     #[inline]
     pub(super) fn new(head: Parts, body: Replay) -> Self {
         let is_grpc = cfg!(feature = "tonic") && head.extensions.get::<GrpcCall>().is_some();
-        Self { head, body, is_grpc, prompt: OnceLock::new() }
+        Self { head, body, is_grpc, prompt: OnceLock::new(), body_streams: OnceLock::new() }
     }
 
     /// A copy to send, which carries `deadline`.
@@ -70,14 +72,21 @@ impl Original {
     pub(super) fn asks_for_stream(&self) -> bool {
         let Parts { uri, headers, .. } = &self.head;
         let in_query = |pair| matches!(pair, "stream=true" | "watch=true" | "watch=1" | "alt=sse");
-        let worth_reading = || {
-            self.prompt.get().is_some()
-                || self.body.bytes().is_some_and(|body| Prompt::may_stream(&body))
-        };
         providers::streams(uri.path())
             || uri.query().is_some_and(|query| query.split('&').any(in_query))
             || is_stream(headers.get(ACCEPT))
-            || (worth_reading() && self.prompt().is_some_and(|prompt| prompt.stream))
+            || self.body_streams()
+    }
+
+    fn body_streams(&self) -> bool {
+        let read = || {
+            let body = self.body.bytes()?;
+            let worth_reading = || self.prompt.get().is_some() || Prompt::may_stream(&body);
+            Some(self.body_streams.get_or_init(|| {
+                worth_reading() && self.prompt().is_some_and(|prompt| prompt.stream)
+            }))
+        };
+        self.body_streams.get().or_else(read) == Some(&true)
     }
 
     /// Whether a response with these headers is a stream.
