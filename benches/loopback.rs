@@ -56,23 +56,25 @@ type Caller = Arc<dyn Fn(&'static Work) -> BoxFuture<'static, ()> + Send + Sync>
 
 async fn drain(
     mut body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-) -> usize {
+) -> Result<usize, BoxError> {
     let mut length = 0;
     while let Some(frame) = body.frame().await {
-        length += frame.map_err(Into::into).unwrap().data_ref().map_or(0, Bytes::len);
+        length += frame.map_err(Into::into)?.data_ref().map_or(0, Bytes::len);
     }
-    length
+    Ok(length)
 }
 
 fn http_server() -> axum::Router {
     let reply = Bytes::from(vec![b'x'; 64 << 20]);
     axum::Router::new().fallback(async move |body: Body| {
         let (content_type, body) = match drain(body).await {
-            0 => (
+            // A hedge has cancelled the slower of its two uploads.
+            Err(_) => ("text/plain", Body::empty()),
+            Ok(0) => (
                 "text/event-stream",
                 Body::from_stream(stream::repeat(Ok::<_, Infallible>(FRAME)).take(FRAMES)),
             ),
-            length => ("application/json", reply.slice(..length).into()),
+            Ok(length) => ("application/json", reply.slice(..length).into()),
         };
         ([("content-type", content_type), ("etag", "\"1\"")], body)
     })
@@ -111,7 +113,7 @@ where
             .header("content-type", "application/json");
         let call = service.clone().oneshot(request.body(work.payload.clone().into()).unwrap());
         Box::pin(async {
-            assert_eq!(drain(call.await.unwrap().into_body()).await, work.expected())
+            assert_eq!(drain(call.await.unwrap().into_body()).await.unwrap(), work.expected())
         })
     })
 }
