@@ -7,7 +7,8 @@ use http::Request;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use tokio::time::{Instant, sleep};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 use tower_backstop::integration::Grpc;
@@ -18,13 +19,14 @@ use tower_backstop::{Attempts, Error, Overrides, VectorStore, preset};
 async fn a_chat_rides_out_a_model_load_and_a_stream_outlives_the_attempt_timeout() {
     let port = free_port();
     let retries = Arc::new(Mutex::new(BTreeMap::new()));
-    let log = retries.clone();
-    // Short delays, so as not to miss the 503s of so small a model.
-    let preset = preset::local_llm().max_backoff(ms(20)).retry_quota(false);
-    let preset = preset.on_retry(move |_, cause, _| {
-        *log.lock().unwrap().entry(cause.to_string()).or_insert(0) += 1
-    });
-    let client = preset.service(client(false));
+    let new_client = || {
+        let log = retries.clone();
+        let preset = preset::local_llm().on_retry(move |_, cause, _| {
+            *log.lock().unwrap().entry(cause.to_string()).or_insert(0) += 1
+        });
+        preset.service(client(false))
+    };
+    let client = new_client();
     let chat = |mut body: Value| {
         body["messages"] = json!([{ "role": "user", "content": "What is the capital of France?" }]);
         body["temperature"] = 0.into();
@@ -38,10 +40,19 @@ async fn a_chat_rides_out_a_model_load_and_a_stream_outlives_the_attempt_timeout
     let arguments =
         format!("-m ../../smol.gguf --host 127.0.0.1 --port {port} --offline -c 1024 -np 1 -t 1");
     let _server = Process::spawn(&scratch("llama"), "llama/bin/llama-server", &arguments);
-    let outcome = early.await.unwrap();
+    // So small a model can load between two probes, so another client calls as soon as the port opens.
+    let opened = async {
+        while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+            sleep(ms(2)).await;
+        }
+    };
+    timeout(secs(60), opened).await.unwrap();
+    let during_load = new_client().request(chat(json!({ "max_tokens": 20 }))).await;
+    for outcome in [early.await.unwrap(), during_load] {
+        println!("{}", attempts(&outcome));
+        assert!(text(outcome.unwrap()).await.unwrap().contains("Paris"));
+    }
     let retries = retries.lock().unwrap().clone();
-    println!("{}; retries: {retries:?}", attempts(&outcome));
-    assert!(text(outcome.unwrap()).await.unwrap().contains("Paris"));
     assert_eq!(Vec::from_iter(retries.keys()), ["could not connect", "status 503"]);
 
     let (start, limit) = (Instant::now(), secs(2));
