@@ -197,7 +197,6 @@ impl Call {
                 self.deadline.and_then(|deadline| deadline.of_body(|| *is_stream));
             let idle_timeout = self.settings.values.idle_timeout(|| *is_stream);
             let permit = self.permit.take_if(|_| *is_stream);
-            drop(is_stream);
             response.body_mut().limit(attempts, idle_timeout, permit, self.upstream());
         }
         response.extensions_mut().insert(attempts);
