@@ -1,5 +1,6 @@
 //! Three replicas under a steady load of reads, of which one, or all, go bad for a time.
 
+use super::clients::Caller;
 use super::peers::{Req, is_transient};
 use super::server::wait;
 use futures_util::future::{BoxFuture, FutureExt};
@@ -28,7 +29,6 @@ const FROM: f64 = 10.0;
 type Timeline<T> = Vec<(f64, T)>;
 type Reply = Result<Response<String>, BoxError>;
 type Replica = BoxCloneSyncService<Req, Response<String>, BoxError>;
-type Caller = Arc<dyn Fn(usize) -> BoxFuture<'static, bool> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {

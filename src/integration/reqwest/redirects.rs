@@ -1,7 +1,8 @@
 //! The redirect policy of the ready client, which is reqwest's own default.
 
 use crate::protocol::body::ReplayBody;
-use http::{Request, Uri};
+use crate::protocol::origin::origin_of;
+use http::Request;
 use tower::BoxError;
 use tower_http::follow_redirect::policy::{Action, Attempt, Policy};
 
@@ -20,7 +21,7 @@ pub(super) struct Redirects {
 impl Policy<ReplayBody, BoxError> for Redirects {
     fn redirect(&mut self, attempt: &Attempt<'_>) -> Result<Action, BoxError> {
         self.followed += 1;
-        self.left_origin |= origin(attempt.previous()) != origin(attempt.location());
+        self.left_origin |= origin_of(attempt.previous()) != origin_of(attempt.location());
         if self.followed > MAX_REDIRECTS {
             return Err("too many redirects".into());
         }
@@ -36,9 +37,4 @@ impl Policy<ReplayBody, BoxError> for Redirects {
     fn clone_body(&self, body: &ReplayBody) -> Option<ReplayBody> {
         body.as_bytes().cloned().map(ReplayBody::from)
     }
-}
-
-/// Both URIs have been through `Url`, which drops a default port.
-fn origin(uri: &Uri) -> (Option<&str>, Option<&str>, Option<u16>) {
-    (uri.scheme_str(), uri.host(), uri.port_u16())
 }

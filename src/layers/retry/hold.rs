@@ -5,7 +5,8 @@ use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm, failure::Reach, time::expiry};
 use crate::limits::throttle::watched;
 use crate::protocol::body::{
-    ERROR_BODY_LIMIT, FirstValue, ReadAhead, ResponseBody, Unbuffered, is_stream, may_be_json,
+    ERROR_BODY_LIMIT, FirstValue, ReadAhead, ResponseBody, Unbuffered, has_type, is_stream,
+    may_be_json,
 };
 use crate::protocol::classify::is_upgrade;
 use crate::protocol::events::{Event, Events};
@@ -161,11 +162,8 @@ impl Hold {
 /// Whether the response is a stream in a form whose events can be read.
 fn has_events(call: &Call, headers: &HeaderMap) -> bool {
     let content_type = headers.get(CONTENT_TYPE);
-    let is_sse = content_type.is_some_and(|value| {
-        value.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")
-    });
     !headers.contains_key(CONTENT_ENCODING)
-        && (is_sse
+        && (has_type(content_type, "text/event-stream")
             || (content_type.is_some()
                 && may_be_json(content_type)
                 && call.request.gets_stream(headers)))

@@ -37,12 +37,14 @@ pub(crate) fn is_stream(content_type: Option<&HeaderValue>) -> bool {
         "audio/",
         "video/",
     ];
-    content_type.is_some_and(|value| {
-        STREAMS.iter().any(|stream| {
-            let start = value.as_bytes().get(..stream.len());
-            start.is_some_and(|start| start.eq_ignore_ascii_case(stream.as_bytes()))
-        })
-    })
+    STREAMS.iter().any(|stream| has_type(content_type, stream))
+}
+
+/// Whether the content type begins with `prefix`, in any case.
+#[inline]
+pub(crate) fn has_type(content_type: Option<&HeaderValue>, prefix: &str) -> bool {
+    let start = content_type.and_then(|value| value.as_bytes().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
 /// Whether the content type is JSON's, or is missing and so may be.
