@@ -19,3 +19,10 @@ pub(crate) fn bounded(value: &str) -> &'static str {
     }
     seen.get(value).unwrap_or(&"other")
 }
+
+#[test]
+fn values_beyond_the_limits_are_other_and_earlier_ones_are_kept() {
+    assert_eq!([bounded("first"), bounded(&"x".repeat(257))], ["first", "other"]);
+    let later = Vec::from_iter((0..200).map(|n| bounded(&n.to_string())));
+    assert_eq!((SEEN.read().unwrap().len(), later[199], bounded("first")), (100, "other", "first"));
+}

@@ -1,7 +1,8 @@
 use crate::support::*;
+use futures_util::future::join_all;
 use http::StatusCode;
 use std::io::{self, ErrorKind::*};
-use tower_backstop::{Diagnosis, ErrorKind, Repeat, RunError, StopReason, preset};
+use tower_backstop::{Diagnosis, ErrorKind, Repeat, RunError, StopReason, Throttle, preset};
 
 #[tokio::test(start_paused = true)]
 async fn an_error_is_judged_by_its_chain_and_handed_back() {
@@ -48,4 +49,43 @@ async fn an_operation_that_hangs_ends_on_time() {
             (kind, stop, secs(took))
         );
     }
+}
+
+/// An SDK's error, which has the network's as its source.
+#[derive(Debug)]
+struct Wrapper(io::Error);
+
+impl std::fmt::Display for Wrapper {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the call failed")
+    }
+}
+
+impl std::error::Error for Wrapper {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn operations_back_off_and_share_the_retry_quota() {
+    let preset = preset::api().jitter(0.0);
+    let reset = || async { Err::<(), _>(Wrapper(ConnectionReset.into())) };
+    let endings = join_all((0..300).map(|_| preset.run(Repeat::Read, reset))).await;
+    let all = Vec::from_iter(endings.into_iter().map(|ending| ending.unwrap_err().attempts()));
+    // The quota holds 100 retries, and gains 10 in the second between the two rounds.
+    assert_eq!(all.iter().map(|attempts| attempts.count()).sum::<u32>(), 300 + 100 + 10);
+    assert_eq!((all[299].stop_reason(), all[299].elapsed()), (StopReason::Quota, ms(1500)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn operations_wait_in_the_throttle() {
+    let preset = preset::api().throttle(Throttle::new().max_in_flight(1));
+    let slow = || async {
+        tokio::time::sleep(secs(2)).await;
+        io::Result::Ok(())
+    };
+    let endings = join_all((0..3).map(|_| preset.run(Repeat::Read, slow))).await;
+    let took = endings.into_iter().map(|ending| ending.unwrap().attempts.elapsed());
+    assert_eq!(Vec::from_iter(took), [2, 4, 6].map(secs));
 }
