@@ -3,7 +3,7 @@
 use super::clients::Caller;
 use super::peers::{Req, is_transient};
 use super::server::wait;
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::future::FutureExt;
 use http::{Request, Response};
 use http_body_util::Full;
 use std::ops::Range;
