@@ -18,6 +18,7 @@ use crate::protocol::repeat;
 use bytes::Bytes;
 use http::{Extensions, Request, StatusCode, Uri};
 use http_body::Body;
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -191,10 +192,11 @@ impl Call {
         }
         redirect::leave(Hop::after(method, response, || self.carried(attempts, status)));
         if !is_upgrade(method, status) {
-            let is_stream = || self.request.gets_stream(response.headers());
-            attempts.body_deadline = self.deadline.and_then(|deadline| deadline.of_body(is_stream));
-            let idle_timeout = self.settings.values.idle_timeout(is_stream);
-            let permit = self.permit.take_if(|_| is_stream());
+            let is_stream = LazyCell::new(|| self.request.gets_stream(response.headers()));
+            attempts.body_deadline =
+                self.deadline.and_then(|deadline| deadline.of_body(|| *is_stream));
+            let idle_timeout = self.settings.values.idle_timeout(|| *is_stream);
+            let permit = self.permit.take_if(|_| *is_stream);
             response.body_mut().limit(attempts, idle_timeout, permit, self.upstream());
         }
         response.extensions_mut().insert(attempts);
