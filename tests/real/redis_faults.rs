@@ -169,22 +169,41 @@ async fn the_record_has_only_the_fields_that_the_manual_lists() {
     check(&serde_json::from_str(&record).unwrap(), include_str!("../../docs/redis.md"));
 }
 
+fn with_backup(throttle: Throttle, port: u16, mock: &Mock) -> Backstop<Mock> {
+    let urls = ["http://server", "http://backup"].map(|url| Endpoint::new(url.parse().unwrap()));
+    let preset = preset::batch().throttle(throttle.redis(redis_client(port), "test"));
+    preset.endpoints(Endpoints::ordered(urls)).service(mock.clone())
+}
+
+fn backups(mock: &Mock) -> usize {
+    mock.seen().iter().filter(|seen| seen.head.uri.host() == Some("backup")).count()
+}
+
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn a_call_that_waits_for_several_endpoints_spends_on_only_one() {
     let port = free_port();
     let _redis = redis(port).await;
     let mock = Mock::new([status(200)]);
-    let clients = [(); 2].map(|()| {
-        let throttle =
-            Throttle::new().max_requests(10, secs(600)).redis(redis_client(port), "test");
-        let urls =
-            ["http://server", "http://backup"].map(|url| Endpoint::new(url.parse().unwrap()));
-        preset::batch().throttle(throttle).endpoints(Endpoints::ordered(urls)).service(mock.clone())
-    });
+    let clients =
+        [(); 2].map(|()| with_backup(Throttle::new().max_requests(10, secs(600)), port, &mock));
     let call = |n: usize| clients[n % 2].request(get());
     timeout(secs(30), join_all((0..20).map(call))).await.unwrap();
     timeout(secs(1), join_all((0..2).map(call))).await.unwrap_err();
-    let backups = mock.seen().iter().filter(|seen| seen.head.uri.host() == Some("backup")).count();
-    assert_eq!((mock.count(), backups), (20, 10));
+    assert_eq!((mock.count(), backups(&mock)), (20, 10));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_call_takes_the_backup_if_another_process_took_the_last_of_the_allowance() {
+    let port = free_port();
+    let _redis = redis(port).await;
+    let mock = Mock::new([status(200)]);
+    let [first, second] =
+        [(); 2].map(|()| with_backup(Throttle::new().max_requests(2, secs(600)), port, &mock));
+    // At the last call, the record that `first` has seen still has room.
+    for client in [&first, &second, &first] {
+        timeout(secs(30), client.request(get())).await.unwrap().unwrap();
+    }
+    assert_eq!((mock.count(), backups(&mock)), (3, 1));
 }

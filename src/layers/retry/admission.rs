@@ -172,7 +172,7 @@ impl Call {
         let Some(route) = &self.route else { return self.permit = Some(enter(0, None)) };
         let race = (route.candidates.len() > 1).then(|| Race::new(route.candidates.len()));
         let open =
-            route.candidates.iter().take_while(|_| !race.as_deref().is_some_and(Race::is_won));
+            route.candidates.iter().take_while(|_| !race.as_deref().is_some_and(Race::is_claimed));
         let queued = open.map(|&endpoint| (endpoint, enter(endpoint, race.clone()))).collect();
         self.route.as_mut().expect("checked above").queued = queued;
     }

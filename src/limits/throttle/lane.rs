@@ -6,7 +6,8 @@
 use super::allowance::{Answer, Config, RefusalCause};
 use super::announced::Reading;
 use super::demand::Demand;
-use super::permit::{Permit, Race, Status, Ticket};
+use super::permit::{Permit, Status, Ticket};
+use super::race::Race;
 use super::snapshot;
 use super::state::State;
 use crate::core::time::FOREVER;

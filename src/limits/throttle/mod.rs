@@ -10,6 +10,7 @@ mod demand;
 mod lane;
 mod pace;
 mod permit;
+mod race;
 #[cfg(feature = "redis")]
 mod redis;
 mod snapshot;
@@ -21,7 +22,8 @@ pub(crate) use allowance::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};
-pub(crate) use permit::{Permit, Race, watched};
+pub(crate) use permit::{Permit, watched};
+pub(crate) use race::Race;
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
 
 use crate::core::{sync::lock, time::FOREVER};

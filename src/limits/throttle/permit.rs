@@ -4,9 +4,10 @@ use super::allowance::{Mark, RefusalCause};
 use super::announced::Reading;
 use super::demand::Demand;
 use super::lane::{Lane, POLL_GRACE};
+use super::race::Race;
 use crate::core::{alarm, sync::lock};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -38,30 +39,7 @@ pub(super) enum Status {
 /// Sweeps after which a call that is not polled no longer counts as in flight.
 const MAX_UNPOLLED: u8 = 2;
 
-/// Links the tickets of an attempt that waits in several lanes, so that only one lane spends on it.
-pub(crate) struct Race {
-    pub(super) lanes: usize,
-    /// The address of the ticket that won.
-    winner: OnceLock<usize>,
-}
-
-impl Race {
-    pub(crate) fn new(lanes: usize) -> Arc<Self> {
-        Arc::new(Self { lanes, winner: OnceLock::new() })
-    }
-
-    pub(crate) fn is_won(&self) -> bool {
-        self.winner.get().is_some()
-    }
-}
-
 impl Ticket {
-    /// Whether this ticket may be granted. If so, its rivals in other lanes never are.
-    pub(super) fn claim(&self) -> bool {
-        let own = std::ptr::from_ref(self).addr();
-        self.race.as_ref().is_none_or(|race| *race.winner.get_or_init(|| own) == own)
-    }
-
     pub(super) fn new(
         demand: Demand,
         deadline: Option<Instant>,

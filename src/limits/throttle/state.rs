@@ -2,7 +2,8 @@
 
 use super::allowance::{Allowance, Answer, Config, HEADROOM, Mark};
 use super::demand::{Demand, Priority};
-use super::permit::{Race, Status, Ticket};
+use super::permit::{Status, Ticket};
+use super::race::{Claim, Race};
 use crate::core::time::{FOREVER, seconds};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub(super) struct State {
 
 /// The permits that are due, and when to look again.
 pub(super) struct Plan {
-    pub(super) grants: Vec<(Arc<Ticket>, Mark)>,
+    pub(super) grants: Vec<(Arc<Ticket>, Mark, Claim)>,
     pub(super) next: f64,
 }
 
@@ -84,17 +85,18 @@ impl State {
                 plan.next = at;
                 break;
             }
-            if ticket.claim() {
-                plan.grants.push((ticket.clone(), allowance.send(cost, priority, at)));
+            if let Some(claim) = Claim::new(ticket.race.as_ref()) {
+                plan.grants.push((ticket.clone(), allowance.send(cost, priority, at), claim));
             }
         }
         plan
     }
 
     pub(super) fn grant(&mut self, plan: Plan) -> Instant {
-        for (ticket, mark) in plan.grants {
+        for (ticket, mark, claim) in plan.grants {
             // It may have left while the plan was being agreed with other processes.
             if self.remove_waiting(&ticket) {
+                claim.keep();
                 self.last_number += 1;
                 self.in_flight.insert(self.last_number, ticket.clone());
                 ticket.set(Status::Granted {
@@ -138,7 +140,7 @@ impl State {
         let late = Vec::from_iter(
             waiting
                 .filter(|(ahead, ticket)| {
-                    !ticket.race.as_deref().is_some_and(Race::is_won)
+                    !ticket.race.as_deref().is_some_and(Race::is_claimed)
                         && self.is_too_late(ticket, || *ahead)
                 })
                 .map(|(_, ticket)| ticket.clone()),
