@@ -5,7 +5,6 @@ use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::StopReason, time::expiry};
 use crate::layers::observe;
 use crate::limits::health::{Choice, Criteria, MAX_INTERVAL, MIN_INTERVAL, Outage, Turn};
-use crate::limits::throttle::Race;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -26,7 +25,7 @@ pub(super) struct Wait {
 }
 
 impl Call {
-    /// Chooses endpoints and joins their queues, unless the call must wait first.
+    /// Chooses the endpoints that the next attempt may take, unless the call must wait first.
     #[inline]
     pub(super) fn seek_admission(&mut self) -> Result<Option<Wait>, StopReason> {
         if self.route.is_some() || self.failure.is_some() {
@@ -47,7 +46,6 @@ impl Call {
                 return Ok(Some(Wait { until: self.now() + delay, changed: None }));
             }
         }
-        self.join_queues();
         Ok(None)
     }
 
@@ -141,73 +139,19 @@ impl Call {
         }
     }
 
-    /// Joins the throttle's queue for each candidate, up to the first that has room at once.
-    #[inline]
-    fn join_queues(&mut self) {
-        let Some(throttle) = &self.settings.shared.throttle else { return };
-        let demand = **self
-            .demand
-            .get_or_insert_with(|| Box::new(self.request.demand(self.settings.values.priority)));
-        let enter = |endpoint: usize, race| {
-            let model = self.list().and_then(|list| list.all[endpoint].model.as_deref());
-            let with_model = |mut name: String| {
-                name.extend(
-                    model.or_else(|| self.request.model()).iter().flat_map(|&model| [" ", model]),
-                );
-                name
-            };
-            let key = if self.settings.hooks.key.is_some() {
-                self.key(endpoint)
-            } else {
-                with_model(self.key(endpoint))
-            };
-            let label = || {
-                with_model(self.list().map_or_else(
-                    || self.settings.values.origin(&self.request.head),
-                    |list| list.label(endpoint),
-                ))
-            };
-            throttle.enter(&key, label, demand, self.head_deadline(), race)
-        };
-        let Some(route) = &self.route else { return self.permit = Some(enter(0, None)) };
-        let race = (route.candidates.len() > 1).then(|| Race::new(route.candidates.len()));
-        let open =
-            route.candidates.iter().take_while(|_| !race.as_deref().is_some_and(Race::is_claimed));
-        let queued = open.map(|&endpoint| (endpoint, enter(endpoint, race.clone()))).collect();
-        self.route.as_mut().expect("checked above").queued = queued;
-    }
-
     /// Ready with true once the attempt is admitted, or with false if it must seek admission anew.
     #[inline]
     pub(super) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, StopReason>> {
-        let Some(route) = &mut self.route else {
-            let admitted = ready!(
-                self.permit.as_mut().map_or(Poll::Ready(true), |permit| permit.poll_admit(cx))
-            );
-            return Poll::Ready(admitted.then_some(true).ok_or(StopReason::Deadline));
-        };
-        let mut endpoint = route.candidates[0];
-        if !route.queued.is_empty() {
-            let mut won = None;
-            for (index, mut permit) in std::mem::take(&mut route.queued) {
-                match permit.poll_admit(cx) {
-                    Poll::Ready(true) => won = Some((index, permit)),
-                    Poll::Ready(false) => {}
-                    Poll::Pending => route.queued.push((index, permit)),
-                }
-            }
-            let Some((index, permit)) = won else {
-                return if route.queued.is_empty() {
-                    Poll::Ready(Err(StopReason::Deadline))
-                } else {
-                    Poll::Pending
-                };
-            };
-            route.queued.clear();
-            if route.chosen_as_healthy && !route.health.is_healthy(index, Instant::now()) {
-                return Poll::Ready(Ok(false));
-            }
-            (endpoint, self.permit) = (index, Some(permit));
+        let is_queued = self.is_queued();
+        let queued_for = if is_queued { Some(ready!(self.poll_permit(cx))?) } else { None };
+        let Some(route) = &mut self.route else { return Poll::Ready(Ok(true)) };
+        let endpoint = queued_for.unwrap_or(route.candidates[0]);
+        if is_queued
+            && route.chosen_as_healthy
+            && !route.health.is_healthy(endpoint, Instant::now())
+        {
+            self.permit = None;
+            return Poll::Ready(Ok(false));
         }
         route.lease.get_or_insert_with(|| route.health.lease(endpoint, Instant::now()));
         Poll::Ready(Ok(true))

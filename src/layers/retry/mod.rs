@@ -12,6 +12,7 @@ mod future;
 mod hold;
 mod judge;
 mod layer;
+mod queue;
 mod request;
 mod review;
 mod route;

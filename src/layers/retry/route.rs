@@ -3,13 +3,13 @@
 //! A request that is in no list has a route only if its policy uses health. Its one endpoint is then
 //! its origin.
 
+use super::queue::Queues;
 use super::request::Original;
 use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
 use crate::layers::endpoints::{Endpoints, Spare};
 use crate::layers::policy::Settings;
 use crate::limits::health::{CallId, Fault, Health, Lease, Report, Turn};
-use crate::limits::throttle::Permit;
 use crate::protocol::{body::ReplayBody, grpc};
 use http::{Request, Uri};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub(super) struct Route {
     pub(super) needs_body: Vec<usize>,
     /// The endpoints that the next attempt may take, and its place in the queue of each.
     pub(super) candidates: Vec<usize>,
-    pub(super) queued: Vec<(usize, Permit)>,
+    pub(super) queues: Queues,
     /// Whether those endpoints were chosen as healthy.
     pub(super) chosen_as_healthy: bool,
     pub(super) lease: Option<Lease>,
@@ -79,7 +79,7 @@ impl Route {
             turns,
             needs_body,
             candidates: Vec::new(),
-            queued: Vec::new(),
+            queues: Queues::default(),
             chosen_as_healthy: false,
             lease: None,
             latest: None,

@@ -74,6 +74,9 @@ impl Lane {
             state.queue.insert(key, ticket.clone());
             if !self.is_shared() {
                 state.grant_alone(&self.config);
+            } else if ticket.race.is_some() {
+                ticket.set(Status::Arrived);
+                state.arrivals.push(ticket.clone());
             }
         }
         if !state.queue.is_empty() {
@@ -155,6 +158,8 @@ impl Running {
     async fn run(mut self) {
         let lane = self.0.clone().expect("set until this ends");
         loop {
+            // Those that arrive while Redis is being asked are not in this plan.
+            let arrivals = lock(&lane.state).arrivals.len();
             #[cfg(feature = "redis")]
             let (agreed, holds_lease) = match &lane.shared {
                 Some(shared) => (shared.agree(&lane).await, shared.holds_lease()),
@@ -173,7 +178,9 @@ impl Running {
                     state.unshared.clear();
                     state.grant_alone(&lane.config)
                 });
+                state.leave_waiting(arrivals);
                 if state.queue.is_empty() && state.unshared.is_empty() && !holds_lease {
+                    state.arrivals.clear();
                     snapshot::record_gauges(&lane, &state);
                     (state.running, self.0) = (false, None);
                     return;

@@ -25,6 +25,8 @@ pub(super) struct Ticket {
 
 #[derive(Clone, Copy)]
 pub(super) enum Status {
+    /// It could go to another lane, and this one has yet to plan with it.
+    Arrived,
     Waiting,
     /// It may be sent `at` that time. The `number` orders the calls in flight.
     Granted {
@@ -103,7 +105,7 @@ impl Permit {
     pub(crate) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         loop {
             match self.note_poll(cx) {
-                Status::Waiting => {
+                Status::Arrived | Status::Waiting => {
                     self.lane.keep_running();
                     return Poll::Pending;
                 }
@@ -121,6 +123,11 @@ impl Permit {
                 }
             }
         }
+    }
+
+    /// Whether its lane has planned with it and left it waiting. The caller is woken when so.
+    pub(crate) fn found_no_room(&self) -> bool {
+        matches!(lock(&self.ticket.status).0, Status::Waiting)
     }
 
     pub(crate) fn accepted(&self, readings: Vec<Reading>) {

@@ -20,7 +20,7 @@ impl Race {
         Arc::new(Self { lanes, claimed: AtomicBool::new(false) })
     }
 
-    pub(crate) fn is_claimed(&self) -> bool {
+    pub(super) fn is_claimed(&self) -> bool {
         self.claimed.load(Relaxed)
     }
 }

@@ -4,6 +4,7 @@ use super::allowance::{Allowance, Answer, Config, HEADROOM, Mark};
 use super::demand::{Demand, Priority};
 use super::permit::{Status, Ticket};
 use super::race::{Claim, Race};
+use crate::core::sync::lock;
 use crate::core::time::{FOREVER, seconds};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ pub(super) struct State {
     pub(super) clock: (Instant, f64),
     pub(super) queue: BTreeMap<(Priority, u64), Arc<Ticket>>,
     pub(super) in_flight: BTreeMap<u64, Arc<Ticket>>,
+    /// Tickets that are marked as arrived until the next plan has been agreed.
+    pub(super) arrivals: Vec<Arc<Ticket>>,
     /// Answers that other processes have not been told of.
     pub(super) unshared: Vec<Answer>,
     last_number: u64,
@@ -38,6 +41,7 @@ impl State {
             clock: (now, 0.0),
             queue: BTreeMap::new(),
             in_flight: BTreeMap::new(),
+            arrivals: Vec::new(),
             unshared: Vec::new(),
             last_number: 0,
             latency: 0.0,
@@ -115,6 +119,15 @@ impl State {
         let plan = self.plan(&mut allowance, config, 0, now, now + 1e-6);
         self.allowance = allowance;
         self.grant(plan)
+    }
+
+    /// Tells the first `count` arrivals, unless a plan has settled them, that there is no room yet.
+    pub(super) fn leave_waiting(&mut self, count: usize) {
+        for ticket in self.arrivals.drain(..count) {
+            if matches!(lock(&ticket.status).0, Status::Arrived) {
+                ticket.set(Status::Waiting);
+            }
+        }
     }
 
     pub(super) fn remove_waiting(&mut self, ticket: &Arc<Ticket>) -> bool {
