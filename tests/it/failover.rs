@@ -512,3 +512,18 @@ async fn calls_that_are_queued_do_not_go_to_an_endpoint_that_is_ejected_meanwhil
     // Five failures eject it, and there is time for four probes at most.
     assert!(up.count() == 100 && (5..=9).contains(&down.count()), "{}", down.count());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_was_not_polled_for_its_turn_may_again_take_any_endpoint() {
+    let preset = preset::batch().throttle(Throttle::new().max_requests(1, secs(600)));
+    let mock = Mock::new([status(200)]);
+    let client = preset.endpoints(Endpoints::ordered(numbered(2))).service(mock.clone());
+    client.request(read()).await.unwrap();
+    sleep(secs(10)).await;
+    client.request(read()).await.unwrap();
+    let mut paused = Box::pin(client.request(read()));
+    tokio::time::timeout(secs(1), &mut paused).await.unwrap_err();
+    // Meanwhile the first endpoint spends its allowance on the call, and the second regains its own.
+    sleep(secs(689)).await;
+    assert_eq!((answered(&paused.await), mock.now()), (Some(1), 700_000));
+}

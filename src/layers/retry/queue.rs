@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use crate::core::attempts::StopReason;
-use crate::limits::throttle::{Permit, Race};
+use crate::limits::throttle::{Admission, Permit, Race};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -19,31 +19,42 @@ impl Call {
     /// Ready with the endpoint whose permit the call now holds.
     pub(super) fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<usize, StopReason>> {
         loop {
-            let Some(route) = &mut self.route else {
-                let Some(permit) = &mut self.permit else {
-                    self.permit = Some(self.join(0, None));
-                    continue;
-                };
-                let admitted = ready!(permit.poll_admit(cx));
-                return Poll::Ready(admitted.then_some(0).ok_or(StopReason::Deadline));
+            let (endpoint, admission) = match self.route {
+                Some(_) => ready!(self.poll_queues(cx)),
+                None => {
+                    let permit = self.permit.take().unwrap_or_else(|| self.join(0, None));
+                    (0, ready!(self.permit.insert(permit).poll_admit(cx)))
+                }
             };
+            match admission {
+                Admission::Granted => return Poll::Ready(Ok(endpoint)),
+                Admission::TooLate => return Poll::Ready(Err(StopReason::Deadline)),
+                Admission::Missed => self.permit = None,
+            }
+        }
+    }
+
+    /// Ready when one candidate's lane has granted a turn, or it is too late for all of them.
+    fn poll_queues(&mut self, cx: &mut Context<'_>) -> Poll<(usize, Admission)> {
+        loop {
+            let route = self.route.as_mut().expect("the call has a route");
             let queues = &mut route.queues;
-            for (endpoint, mut permit) in std::mem::take(&mut queues.waiting) {
+            for (endpoint, permit) in std::mem::take(&mut queues.waiting) {
                 match permit.poll_admit(cx) {
-                    Poll::Ready(true) => {
-                        (*queues, self.permit) = (Queues::default(), Some(permit));
-                        return Poll::Ready(Ok(endpoint));
-                    }
-                    Poll::Ready(false) => {}
                     Poll::Pending => queues.waiting.push((endpoint, permit)),
+                    Poll::Ready(Admission::TooLate) => {}
+                    Poll::Ready(admission) => {
+                        (*queues, self.permit) = (Queues::default(), Some(permit));
+                        return Poll::Ready((endpoint, admission));
+                    }
                 }
             }
-            // The candidates are in order of preference, so each gets only what the others cannot take.
+            // The candidates are in order of preference, so each gets only the overflow of the others.
             let overflows = queues.waiting.iter().all(|(_, permit)| permit.found_no_room());
             let Some(&next) = route.candidates.get(queues.joined).filter(|_| overflows) else {
                 let is_too_late = queues.waiting.is_empty();
                 return if is_too_late {
-                    Poll::Ready(Err(StopReason::Deadline))
+                    Poll::Ready((0, Admission::TooLate))
                 } else {
                     Poll::Pending
                 };

@@ -22,7 +22,7 @@ pub(crate) use allowance::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};
-pub(crate) use permit::{Permit, watched};
+pub(crate) use permit::{Admission, Permit, watched};
 pub(crate) use race::Race;
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
 

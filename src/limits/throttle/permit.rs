@@ -79,6 +79,15 @@ impl Wake for Ticket {
     }
 }
 
+/// How the wait for a permit ends.
+pub(crate) enum Admission {
+    Granted,
+    /// It cannot be admitted before its deadline.
+    TooLate,
+    /// Its turn went by while nobody polled it, so it must queue again.
+    Missed,
+}
+
 /// Allows one attempt, once it has been granted. Dropping it gives its place up.
 pub(crate) struct Permit {
     pub(super) lane: Arc<Lane>,
@@ -101,26 +110,24 @@ impl Permit {
         status
     }
 
-    /// Ready with whether the attempt may be sent. Call it inside `Alarm::poll_within`.
-    pub(crate) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        loop {
-            match self.note_poll(cx) {
-                Status::Arrived | Status::Waiting => {
-                    self.lane.keep_running();
-                    return Poll::Pending;
+    /// Call it inside `Alarm::poll_within`.
+    pub(crate) fn poll_admit(&self, cx: &mut Context<'_>) -> Poll<Admission> {
+        match self.note_poll(cx) {
+            Status::Arrived | Status::Waiting => {
+                self.lane.keep_running();
+                Poll::Pending
+            }
+            Status::TooLate => Poll::Ready(Admission::TooLate),
+            Status::Granted { at, .. } => {
+                let now = Instant::now();
+                if now < at {
+                    ready!(alarm::poll_until(at));
                 }
-                Status::TooLate => return Poll::Ready(false),
-                Status::Granted { at, .. } => {
-                    let now = Instant::now();
-                    if now < at {
-                        ready!(alarm::poll_until(at));
-                    }
-                    if now <= at + POLL_GRACE {
-                        return Poll::Ready(true);
-                    }
-                    // Its turn has gone by while nobody polled it.
-                    *self = self.lane.enter(self.ticket.demand, self.ticket.deadline, None);
-                }
+                Poll::Ready(if now <= at + POLL_GRACE {
+                    Admission::Granted
+                } else {
+                    Admission::Missed
+                })
             }
         }
     }
