@@ -7,7 +7,7 @@ use http::{Request, Response};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use tower_backstop::{Error, StopReason, VectorStore, preset};
+use tower_backstop::{Attempts, Error, StopReason, VectorStore, preset};
 
 pub const COLLECTIONS: &str =
     "/api/v2/tenants/default_tenant/databases/default_database/collections";
@@ -21,8 +21,9 @@ pub fn vector(id: usize) -> Vec<f32> {
 
 pub async fn json<B: http_body::Body<Error = Error>>(outcome: Result<Response<B>, Error>) -> Value {
     let response = outcome.unwrap();
+    let attempts = response.extensions().get::<Attempts>().copied();
     let (status, body) = (response.status(), text(response).await.unwrap());
-    assert!(status.is_success(), "{status}: {body}");
+    assert!(status.is_success(), "{status} after {attempts:?}: {body}");
     serde_json::from_str(&body).unwrap()
 }
 
