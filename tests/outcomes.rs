@@ -114,6 +114,10 @@ fn no_harm(config: Config, load: Load, seed: u64, factor: f64, extra: f64) {
         run.calls.iter().filter(|call| !call.ok && !config.is_poison(call.item)).count()
     };
     let (time, allowed) = (finish(&ours, &config), finish(&unthrottled, &config));
+    println!(
+        "seed {seed}: {time:.0} s, and {allowed:.0} s with no throttle, which lost {}",
+        lost(&unthrottled)
+    );
     let chance = (ours.calls.len() as f64 * config.noise.0.powi(20) * 2.0).round() as usize;
     assert!(lost(&ours) <= chance, "seed {seed}: {} lost, {config:?}", lost(&ours));
     // A batch that loses calls has done less, so its time is no measure.
@@ -153,6 +157,40 @@ fn refusals_that_slowing_down_cannot_cure_do_no_harm() {
 }
 
 #[test]
+fn occasional_hinted_refusals_do_not_hide_the_real_limit() {
+    for fault in [Fault::Nothing, Fault::Cap(30.0), Fault::Bucket { rate: 40.0, burst: 40.0 }] {
+        for share in [0.002, 0.01, 0.03] {
+            let config =
+                Config { noise: (share, f64::MAX, 429), ..Config::new(fault, 0.5).hinted() };
+            no_harm(config, drain(10_000, 100), 1, 1.5, 0.0);
+        }
+    }
+}
+
+#[test]
+fn clients_that_share_a_limit_do_not_take_each_other_for_noise() {
+    // The slower the limit, the fewer calls there are between one probe for a higher rate and the next.
+    for (rate, most) in [(1.0, 1.5), (2.0, 1.0), (10.0, 0.2), (50.0, 0.2), (300.0, 0.2)] {
+        let bucket = Config::new(Fault::Bucket { rate, burst: rate.max(2.0) }, 0.1);
+        for config in [bucket, bucket.hinted()] {
+            let load = Load::Drain { calls: 4000, workers: 160, clients: 8 };
+            let run = run(Client::Batch, config, load, 1);
+            let (lost, refusals) = (run.lost(), run.refusals_per_call());
+            assert!(lost == 0 && refusals <= most, "{config:?}: {lost} lost, {refusals}");
+        }
+    }
+}
+
+#[test]
+fn a_token_limit_is_not_taken_for_noise_because_it_accepts_small_requests() {
+    for limit in (1..9).flat_map(|seed| limits::providers(&[Form::SilentBucket], seed)) {
+        let run = run(Client::Batch, limit.config, limit.load, 1);
+        let (lost, refusals) = (run.lost(), run.refusals_per_call());
+        assert!(lost == 0 && refusals <= 0.4, "{:?}: {lost} lost, {refusals}", limit.config);
+    }
+}
+
+#[test]
 fn an_item_that_is_always_refused_does_no_harm() {
     let healthy = Config::new(Fault::Nothing, 1.0);
     no_harm(Config { poison: (10_000, Some(60)), ..healthy }, drain(10_000, 100), 1, 1.25, 120.0);
@@ -162,7 +200,9 @@ fn an_item_that_is_always_refused_does_no_harm() {
 /// `CASES` sets how many mixtures run.
 #[test]
 fn random_mixtures_of_faults_do_no_harm() {
-    for seed in 0..std::env::var("CASES").map_or(12, |cases| cases.parse().unwrap()) {
+    let cases = std::env::var("CASES").map_or(12, |cases| cases.parse().unwrap());
+    // These three put hinted refusals on top of a cap on concurrency.
+    for seed in (0..cases).chain([13, 184, 298]) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (rate, workers) = (5.0 + 100.0 * rng.f64(), rng.usize(16..128));
         let provider = Provider::new(Form::OpenAi, 60.0 * rate, 1e9);

@@ -196,7 +196,7 @@ impl Allowance {
         let hint = hint.map(|hint| hint + TIMER_SLACK);
         let is_own = demand.refusals > COUNTED_REFUSALS
             && (hint.is_some() || !self.pace.is_blocked(mark.turn));
-        if never_fits || is_own || exhausted || !is_current {
+        if never_fits || exhausted || !is_current {
             self.pace.discount(mark.turn);
             if !never_fits && !is_own {
                 self.pace.cool_down(demand.priority, now + hint.unwrap_or(0.0));
@@ -213,6 +213,7 @@ impl Allowance {
         let refusal = Refusal {
             sent_at: mark.sent_at,
             turn: mark.turn,
+            is_own,
             priority: demand.priority,
             shares_with_normal: self.yields(demand.priority, now),
             hint,

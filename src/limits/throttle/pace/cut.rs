@@ -1,12 +1,15 @@
 //! What a refusal does to the pace.
 
+use super::noise::Evidence;
 use super::*;
 
-/// A refusal that counts against everyone.
+/// A refusal that no announced limit explains.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {
     pub(crate) sent_at: f64,
     pub(crate) turn: Turn,
+    /// Whether its call has been refused so often that the fault is taken to be its own.
+    pub(crate) is_own: bool,
     pub(crate) priority: Priority,
     /// Whether there are normal calls, which a background call's probing could get refused.
     pub(crate) shares_with_normal: bool,
@@ -21,9 +24,9 @@ pub(crate) struct Refusal {
 }
 
 impl Pace {
-    /// Learns from a refusal. Gives false if it was taken for noise.
+    /// Learns from a refusal. Gives false if it was taken for noise, or is its call's own.
     pub(crate) fn refused(&mut self, refusal: Refusal, now: f64) -> bool {
-        if self.noise.tolerates(now) {
+        if self.tolerates(&refusal, now) || refusal.is_own {
             self.discount(refusal.turn);
             return false;
         }
@@ -36,13 +39,13 @@ impl Pace {
             measured_from: now,
             resumed_at: now,
             round_calls: ROUND_CALLS,
-            sent: 0.0,
             level: refusal.level,
             accepted: last.map_or(0.0, |last| last.accepted),
+            ..Episode::default()
         };
         let cooldown = match last {
             // It was on its way at the last cut, which has answered for it.
-            Some(last) if refusal.turn.episode != Some(last.cut_at) => {
+            Some(last) if !last.gave(refusal.turn) => {
                 self.cool_down(
                     refusal.priority,
                     now + refusal.hint.filter(|_| !at_cap).unwrap_or(0.0),
@@ -59,7 +62,7 @@ impl Pace {
                 0.0
             }
             // The server is still out, so the measurement goes on and the cooldown doubles.
-            Some(last) if refusal.turn.position < 1.0 => {
+            Some(last) if self.is_blocked(refusal.turn) => {
                 (next.measured_from, self.ramp) = (last.measured_from, 0.0);
                 if self.limit.in_flight.take().is_some() {
                     self.limit.rate = Some(last.accepted).filter(|&rate| rate > 0.0);
@@ -94,6 +97,29 @@ impl Pace {
         true
     }
 
+    /// Whether a refusal is taken for noise. If so, its turn is refunded.
+    fn tolerates(&mut self, refusal: &Refusal, now: f64) -> bool {
+        let is_below_limit = match self.limit {
+            Learnt { in_flight: Some(cap), .. } => refusal.level < cap,
+            Learnt { rate, .. } => rate.is_some() && self.rounds(now, 0.0) < 0.0,
+        };
+        let Some(episode) = self.episode.as_mut().filter(|episode| episode.gave(refusal.turn))
+        else {
+            return false;
+        };
+        let by_time = self.limit.rate.map_or(f64::MAX, |rate| rate * ROUND_SECONDS);
+        let evidence = Evidence {
+            accepted: episode.accepted_before(refusal.turn),
+            // A limit on tokens can refuse a large request at any rate.
+            is_unexpected: is_below_limit && refusal.weight <= 1.0,
+            is_own: refusal.is_own,
+            round_calls: episode.round_calls.min(by_time),
+        };
+        let is_tolerated = self.noise.tolerates(evidence, now);
+        episode.refunds += f64::from(is_tolerated);
+        is_tolerated
+    }
+
     /// Sets the limit from the episode that a refusal ends. Gives the cooldown, or `None` for noise.
     fn cut(
         &mut self,
@@ -102,8 +128,8 @@ impl Pace {
         next: &mut Episode,
         now: f64,
     ) -> Option<f64> {
-        let accepted =
-            refusal.turn.position / (refusal.sent_at - last.measured_from).max(TIMER_SLACK);
+        let accepted = last.accepted_before(refusal.turn)
+            / (refusal.sent_at - last.measured_from).max(TIMER_SLACK);
         let refused = self.limit(now, 0.0).rate.unwrap_or(f64::MAX).min(self.gap.max(1e-9).recip());
         next.accepted = accepted.min(refused);
         // A cap refuses at the same level each time, and by Little's law cannot have let more through.

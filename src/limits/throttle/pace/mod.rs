@@ -68,8 +68,12 @@ struct Episode {
     /// When the curve starts.
     resumed_at: f64,
     round_calls: f64,
-    /// Requests since the cut, less those that were refused and did not count.
+    /// Requests since the cut, and those of them that were refused and did not count.
     sent: f64,
+    discounted: f64,
+    /// Turns that noise has used up, which may be taken again at once. So noise does not lower the
+    /// accepted rate, and a real limit that was mistaken for noise soon refuses again.
+    refunds: f64,
     /// Calls in flight on the server at the cut.
     level: f64,
     /// The rate that the server had accepted before the cut.
@@ -81,6 +85,23 @@ struct Episode {
 pub(crate) struct Turn {
     episode: Option<f64>,
     position: f64,
+}
+
+impl Episode {
+    fn next_turn(&mut self) -> Turn {
+        self.sent += 1.0;
+        Turn { episode: Some(self.cut_at), position: self.sent - 1.0 }
+    }
+
+    fn gave(&self, turn: Turn) -> bool {
+        turn.episode == Some(self.cut_at)
+    }
+
+    /// The requests that were accepted before one that has just been refused. Refusals come back in
+    /// about the order in which they were sent, so the earlier ones have been discounted by now.
+    fn accepted_before(&self, turn: Turn) -> f64 {
+        (turn.position - self.discounted).max(0.0)
+    }
 }
 
 impl Pace {
@@ -114,7 +135,7 @@ impl Pace {
     fn rounds(&self, now: f64, more: f64) -> f64 {
         self.episode.map_or(f64::MAX, |episode| {
             let by_time = (now - episode.resumed_at) / ROUND_SECONDS;
-            by_time.max((episode.sent + more) / episode.round_calls) - 1.0
+            by_time.max((episode.sent - episode.discounted + more) / episode.round_calls) - 1.0
         })
     }
 
@@ -145,11 +166,16 @@ impl Pace {
                 .map_or(f64::MAX, |episode| episode.resumed_at + LAST_ROUND * ROUND_SECONDS)
                 .max(now + SLOW_START),
         );
-        turn.max(self.cooldown_until[priority as usize])
+        let has_refund = self.episode.is_some_and(|episode| episode.refunds > 0.0);
+        (if has_refund { now } else { turn }).max(self.cooldown_until[priority as usize])
     }
 
     pub(super) fn send(&mut self, now: f64) -> Turn {
-        self.noise.send();
+        if let Some(episode) = self.episode.as_mut().filter(|episode| episode.refunds > 0.0) {
+            episode.refunds -= 1.0;
+            self.last_sent_at = self.last_sent_at.max(now);
+            return episode.next_turn();
+        }
         self.ramp += 1.0;
         let gap = (now - self.last_sent_at.max(self.cooldown_until[1]))
             .clamp(0.0, IDLE.max(self.interval(now)));
@@ -166,23 +192,21 @@ impl Pace {
             self.next_at.max(now - slack) + self.interval(now).min(LAST_ROUND * ROUND_SECONDS);
         self.episode.as_mut().map_or(Turn::default(), |episode| {
             episode.measured_from += idle;
-            episode.sent += 1.0;
-            Turn { episode: Some(episode.cut_at), position: episode.sent - 1.0 }
+            episode.next_turn()
         })
     }
 
     /// Takes note of a refusal that says nothing of the limit.
     pub(super) fn discount(&mut self, turn: Turn) {
-        if let Some(episode) =
-            self.episode.as_mut().filter(|episode| turn.episode == Some(episode.cut_at))
-        {
-            episode.sent -= 1.0;
+        if let Some(episode) = self.episode.as_mut().filter(|episode| episode.gave(turn)) {
+            episode.discounted += 1.0;
         }
     }
 
     /// Whether every request of this episode so far has been refused.
     pub(super) fn is_blocked(&self, turn: Turn) -> bool {
-        turn.episode.is_some() && turn.position < 1.0
+        self.episode
+            .is_some_and(|episode| episode.gave(turn) && episode.accepted_before(turn) < 1.0)
     }
 
     /// Goes on with one process's share of a pace that `processes` have had.

@@ -25,6 +25,7 @@ fn sent(pace: &mut Pace, now: f64) -> Refusal {
     Refusal {
         sent_at: now,
         turn: pace.send(now),
+        is_own: false,
         priority: Normal,
         shares_with_normal: false,
         hint: None,
@@ -167,6 +168,53 @@ fn noise_restores_the_best_rate_with_no_cooldown_and_short_rounds() {
     );
     assert_eq!(rounded(pace.limit(38.0, 0.0).rate.unwrap()), 111.111);
     assert_eq!(pace.cooldown_until, [15.95; 2]);
+}
+
+/// An episode in its first round that has had ten requests accepted, and the refusal of the next.
+fn below_the_limit(limit: Learnt) -> (Pace, Refusal) {
+    let mut pace = Pace::new(limit, 10.0 + ROUND_SECONDS);
+    (0..10).for_each(|_| _ = pace.send(10.0));
+    let refusal = Refusal { hint: Some(5.0), ..sent(&mut pace, 10.0) };
+    (pace, refusal)
+}
+
+const RATE: Learnt = Learnt { rate: Some(100.0), in_flight: None };
+
+#[test]
+fn an_isolated_refusal_is_noise_if_the_limit_had_room_for_it() {
+    let cap = Learnt { rate: None, in_flight: Some(8.0) };
+    let slow = Learnt { rate: Some(0.4), in_flight: None };
+    for (limit, weight, level, now, is_noise) in [
+        (RATE, 1.0, 0.0, 10.0, true),
+        (RATE, 1.1, 0.0, 10.0, false),
+        (RATE, 1.0, 0.0, 10.0 + ROUND_SECONDS, false),
+        (slow, 1.0, 0.0, 10.0, false),
+        (cap, 1.0, 7.0, 10.0 + ROUND_SECONDS, true),
+        (cap, 1.0, 8.0, 10.0, false),
+    ] {
+        let (mut pace, refusal) = below_the_limit(limit);
+        let counts = pace.refused(Refusal { weight, level, ..refusal }, now);
+        assert_eq!(!counts, is_noise, "{limit:?} {weight} {level} {now}");
+    }
+}
+
+#[test]
+fn noise_gets_its_turn_back_and_starts_no_cooldown() {
+    let (mut pace, refusal) = below_the_limit(RATE);
+    let next = pace.earliest(Normal, false, 10.0);
+    assert!(next > 10.1 && !pace.refused(refusal, 10.0));
+    assert_eq!((pace.limit, pace.earliest(Normal, false, 10.0)), (RATE, 10.0));
+    pace.send(10.05);
+    assert_eq!((pace.last_sent_at, pace.earliest(Normal, false, 10.05)), (10.05, next));
+}
+
+#[test]
+fn requests_that_were_in_flight_together_and_all_refused_count_as_none_accepted() {
+    let mut pace = Pace::new(RATE, 10.0);
+    let [first, second] = [(); 2].map(|()| sent(&mut pace, 10.0));
+    assert!(!pace.refused(Refusal { is_own: true, ..first }, 10.0));
+    assert!(pace.is_blocked(second.turn) && pace.refused(second, 10.0));
+    assert_eq!(pace.limit, RATE);
 }
 
 #[test]
