@@ -119,10 +119,13 @@ fn no_harm(config: Config, load: Load, seed: u64, factor: f64, extra: f64) {
         lost(&unthrottled)
     );
     let chance = (ours.calls.len() as f64 * config.noise.0.powi(20) * 2.0).round() as usize;
+    // The throttle waits out a server that refuses everything. Without it, each worker loses a call or two.
+    let (chance, comparable) =
+        if config.noise.0 == 1.0 { (0, ours.calls.len() / 20) } else { (chance, chance) };
     assert!(lost(&ours) <= chance, "seed {seed}: {} lost, {config:?}", lost(&ours));
     // A batch that loses calls has done less, so its time is no measure.
     assert!(
-        lost(&unthrottled) > chance || time <= factor * allowed + extra,
+        lost(&unthrottled) > comparable || time <= factor * allowed + extra,
         "seed {seed}: {time} s against {allowed} s, {config:?}, {load:?}"
     );
 }
