@@ -12,6 +12,8 @@ const MIN_DELAY: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
     pub(crate) max_attempts: u32,
+    /// Whether a failover uses an attempt. It does once the user has set `max_attempts`.
+    pub(crate) counts_failovers: bool,
     pub(crate) startup_wait: Duration,
     pub(crate) outage_wait: Duration,
     pub(crate) backoff: Backoff,
@@ -22,6 +24,7 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) const DEFAULT: Self = Self {
         max_attempts: 3,
+        counts_failovers: false,
         startup_wait: Duration::ZERO,
         outage_wait: Duration::ZERO,
         backoff: Backoff::DEFAULT,
@@ -36,6 +39,7 @@ pub(crate) struct Schedule {
     /// Failed attempts, and retries that the quota skipped.
     used: u32,
     delays: u32,
+    failovers: u32,
 }
 
 impl Schedule {
@@ -51,6 +55,21 @@ impl Schedule {
     pub(crate) fn try_spend(&mut self, rules: &Rules) -> bool {
         let has_room = self.used < rules.max_attempts - 1;
         self.used += u32::from(has_room);
+        self.delays = self.delays.saturating_add(1);
+        has_room
+    }
+
+    /// Counts a failover, if one is left, and gives back what the failure has used since `before`.
+    /// So the retries remain for a failure that the endpoints share.
+    ///
+    /// There are no more failovers than retries, so that a request that harms servers does not reach
+    /// all of a long list.
+    pub(crate) fn try_fail_over(&mut self, before: Self, rules: &Rules) -> bool {
+        let has_room = self.failovers < rules.max_attempts - 1;
+        if has_room {
+            let used = if rules.counts_failovers { self.used } else { before.used };
+            *self = Self { used, failovers: self.failovers + 1, ..before };
+        }
         has_room
     }
 

@@ -527,3 +527,58 @@ async fn a_call_that_was_not_polled_for_its_turn_may_again_take_any_endpoint() {
     sleep(secs(689)).await;
     assert_eq!((answered(&paused.await), mock.now()), (Some(1), 700_000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_survives_every_blip_that_one_server_does() {
+    fastrand::seed(1);
+    // Each blip ends just before the last attempt that one server would be sent.
+    for (preset, blip) in [(preset::api as fn() -> Preset, 1.45), (preset::interactive, 0.09)] {
+        for down in [refused(), reset(), status(500), status(503), status(429)] {
+            for (count, calls) in (1..=6).flat_map(|count| [(count, 1), (count, 50)]) {
+                for list in [Endpoints::ordered, Endpoints::balanced] {
+                    let down = down.clone();
+                    let step = move |now| if now < blip { down.clone() } else { status(200) };
+                    let preset = preset().jitter(0.0).endpoints(list(numbered(count)));
+                    let client = preset.service(servers(move |_, _, now| step(now)));
+                    for outcome in join_all((0..calls).map(|_| client.request(read()))).await {
+                        let attempts = attempts(&outcome);
+                        assert!(answered(&outcome).is_some(), "{count}, {calls}: {attempts:?}");
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failovers_are_extra_unless_the_attempts_are_set() {
+    for (attempts, endpoints, times) in [
+        (None, 1, &[0, 500, 1500][..]),
+        (None, 2, &[0, 0, 500, 1500]),
+        (None, 3, &[0, 0, 0, 500, 1500]),
+        (None, 99, &[0, 0, 0, 500, 1500]),
+        (Some(1), 3, &[0]),
+        (Some(3), 3, &[0, 0, 0]),
+        (Some(3), 2, &[0, 0, 500]),
+        (Some(5), 3, &[0, 0, 0, 500, 1500]),
+        (Some(5), 99, &[0, 0, 0, 0, 0]),
+    ] {
+        let mock = Mock::new([status(500)]);
+        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(numbered(endpoints)));
+        let preset = attempts.into_iter().fold(preset, Preset::max_attempts);
+        let outcome = preset.service(mock.clone()).request(read()).await;
+        assert_eq!(mock.times(), times, "{attempts:?}, {endpoints}");
+        assert_eq!(tally(&outcome), (times.len() as u32, StopReason::AttemptsUsedUp));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_no_time_to_back_off_returns_at_once_to_an_endpoint_whose_delay_is_over() {
+    for (budget, again) in [(9000, 2500), (2200, 2000)] {
+        let (inner, [first, _]) = mocks([&[status(500), status(200)], &[status(500).after(2000)]]);
+        let preset = preset::api().jitter(0.0).budget(ms(budget));
+        let client = preset.endpoints(Endpoints::ordered(numbered(2))).service(inner);
+        assert_eq!(answered(&client.request(read()).await), Some(0));
+        assert_eq!(first.times(), [0, again]);
+    }
+}

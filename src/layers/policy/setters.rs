@@ -5,7 +5,10 @@
 /// Each checks its argument before `edit`, which overrides put off until the call.
 macro_rules! setters {
     () => {
-        /// Sets how many attempts a call may make, including the first. The default is 3.
+        /// Sets how many attempts a call may make, including the first.
+        ///
+        /// The default is 3, and [failovers](crate::guide::failover#when-a-call-fails-over) are
+        /// extra. A number that you set here includes them.
         ///
         /// # Panics
         /// If `attempts` is 0.
@@ -15,7 +18,10 @@ macro_rules! setters {
                 attempts > 0,
                 "max_attempts counts the first attempt, so it must be at least 1"
             );
-            self.edit(move |s| s.values.rules.max_attempts = attempts)
+            self.edit(move |s| {
+                s.values.rules.max_attempts = attempts;
+                s.values.rules.counts_failovers = true;
+            })
         }
 
         /// Sets how many retries may follow the first attempt. This is the same as

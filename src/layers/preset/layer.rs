@@ -51,6 +51,10 @@ impl Preset {
         )
     }
 
+    pub(super) fn default_attempts(self, attempts: u32) -> Self {
+        self.edit(|settings| settings.values.rules.max_attempts = attempts)
+    }
+
     pub(super) fn default_max_backoff(self, delay: Duration) -> Self {
         self.edit(|settings| settings.values.rules.backoff.default_max = delay)
     }

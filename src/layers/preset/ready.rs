@@ -44,7 +44,7 @@ pub fn api() -> Preset {
 /// It makes up to 2 attempts, 100 ms apart, within 3 s.
 pub fn interactive() -> Preset {
     Preset::new(secs(3), RetryPolicy::default())
-        .max_attempts(2)
+        .default_attempts(2)
         .initial_backoff(Duration::from_millis(100))
 }
 
@@ -93,7 +93,7 @@ pub fn vector_store(store: VectorStore) -> Preset {
 /// add one with [`routes`](Preset::routes) if your POST requests are safe to retry.
 pub fn batch() -> Preset {
     Preset::new(Duration::MAX, RetryPolicy::default())
-        .max_attempts(20)
+        .default_attempts(20)
         .outage_wait(secs(6 * 3600))
         .model_timeouts()
         .default_max_backoff(secs(60))

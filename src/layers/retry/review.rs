@@ -145,7 +145,7 @@ impl Call {
 
     /// The delay before the next attempt at any endpoint. What `failure` asks for binds only its own.
     fn fail_over(&mut self, failure: &Failure, reach: Reach) -> Result<Duration, StopReason> {
-        let (now, rules) = (self.now(), self.settings.values.rules);
+        let (now, rules, before) = (self.now(), self.settings.values.rules, self.schedule);
         let backoff = now + self.schedule.backoff(&rules, fastrand::f64());
         let own = self.next_delay(failure);
         let Some(latest) = self.route.as_ref().and_then(|route| route.latest) else { return own };
@@ -174,11 +174,23 @@ impl Call {
             route.turns.fill(Turn::Closed);
         }
         route.turns[latest] = own.map_or(Turn::Closed, |delay| Turn::From(now + delay));
-        if route.list.is_some() && !is_pinned && !route.turns.contains(&Turn::Untried) {
+        let has_untried = route.turns.contains(&Turn::Untried);
+        if route.list.is_some() && !is_pinned && !has_untried {
             route.health.cancel_cooldowns();
         }
         let next = moves_on.then(|| route.health.next_turn(&route.turns, now, backoff, deadline));
-        let delay = next.flatten().map_or(own, |at| Ok(at - now))?;
+        let delay = match next.flatten() {
+            None => own?,
+            Some(at) if at == now && has_untried && self.schedule.try_fail_over(before, &rules) => {
+                Duration::ZERO
+            }
+            // The endpoints may share the failure, so the call backs off as it would from one server.
+            Some(at) => {
+                let backoff = own.map_or(backoff, |delay| backoff.min(now + delay));
+                let has_time = deadline.is_none_or(|deadline| backoff < deadline);
+                (if has_time { at.max(backoff) } else { at }) - now
+            }
+        };
         if self.settings.values.fail_fast && route.health.outage().is_some() {
             return Err(StopReason::CircuitOpen);
         }

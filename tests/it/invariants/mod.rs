@@ -81,6 +81,13 @@ struct Setup {
     top: Top,
 }
 
+impl Setup {
+    /// Only `interactive()` and `batch()` do not have 3.
+    fn has_default_attempts(&self) -> bool {
+        self.max_attempts == 3 && !matches!(self.preset, Some(2 | 4))
+    }
+}
+
 /// What is above the retry layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Top {
@@ -114,8 +121,13 @@ fn random_stack(rng: &mut Rng, setup: Setup, inner: Client<ReplayBody>) -> Clien
     let budget = if setup.top == Top::Redirects { DAY } else { setup.budget };
     macro_rules! vary {
         ($policy:expr) => {{
-            let policy = $policy
-                .max_attempts(setup.max_attempts)
+            let policy = $policy;
+            let policy = if setup.has_default_attempts() {
+                policy
+            } else {
+                policy.max_attempts(setup.max_attempts)
+            };
+            let policy = policy
                 .startup_wait(Duration::ZERO)
                 .outage_wait(Duration::ZERO)
                 .routes(Routes::inference())
@@ -263,8 +275,9 @@ fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static st
         "no call outlives its deadline",
     )?;
     ensure(visits.iter().all(|visit| visit.at <= call.ended), "nothing is sent after the end")?;
+    let failovers = if setup.list.is_some() && setup.has_default_attempts() { 2 } else { 0 };
     ensure(
-        tries.len() <= copies * (setup.max_attempts as usize + hops),
+        tries.len() <= copies * (setup.max_attempts as usize + failovers + hops),
         "no retry is beyond the attempts",
     )?;
     let obeyed = |(index, visit): (usize, &&Visit)| {
