@@ -582,3 +582,21 @@ async fn a_call_with_no_time_to_back_off_returns_at_once_to_an_endpoint_whose_de
         assert_eq!(first.times(), [0, again]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_first_burst_reaches_the_backup_only_once_a_limit_is_met() {
+    let limited = || Throttle::new().max_requests(150, secs(60));
+    for (throttle, first, overflow) in [
+        (Throttle::new(), status(200).after(500), 0),
+        (limited(), status(200).after(500), 50),
+        (Throttle::new().max_in_flight(120), status(200).after(5000), 80),
+        (Throttle::new(), status(429).hint("30"), 200),
+    ] {
+        let (inner, [_, backup]) = mocks([&[first], &[status(200).after(500)]]);
+        let preset = preset::batch().throttle(throttle);
+        let client = preset.endpoints(Endpoints::ordered(numbered(2))).service(inner);
+        join_all((0..200).map(|_| client.request(read()))).await;
+        assert_eq!(backup.count(), overflow);
+        assert!(backup.times().iter().all(|&sent| sent < 1500), "{:?}", backup.times());
+    }
+}

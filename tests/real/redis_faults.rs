@@ -211,15 +211,17 @@ async fn a_call_takes_the_backup_if_another_process_took_the_last_of_the_allowan
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn the_backup_gets_no_calls_while_the_first_endpoint_has_allowance() {
-    let port = free_port();
-    let _redis = redis(port).await;
-    let mock = Mock::new([status(200).after(1)]);
-    let clients = [(); 2].map(|()| with_backup(Throttle::new().rate(10_000.0), port, &mock));
-    let worker = async |n: usize| {
-        for _ in 0..50 {
-            clients[n % 2].request(get()).await.unwrap();
-        }
-    };
-    timeout(secs(30), join_all((0..16).map(worker))).await.unwrap();
-    assert_eq!((mock.count(), backups(&mock)), (800, 0));
+    for throttle in [Throttle::new, || Throttle::new().rate(10_000.0)] {
+        let port = free_port();
+        let _redis = redis(port).await;
+        let mock = Mock::new([status(200).after(1)]);
+        let clients = [(); 2].map(|()| with_backup(throttle(), port, &mock));
+        let worker = async |n: usize| {
+            for _ in 0..50 {
+                clients[n % 2].request(get()).await.unwrap();
+            }
+        };
+        timeout(secs(30), join_all((0..16).map(worker))).await.unwrap();
+        assert_eq!((mock.count(), backups(&mock)), (800, 0));
+    }
 }

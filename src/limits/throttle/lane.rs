@@ -74,7 +74,9 @@ impl Lane {
             state.queue.insert(key, ticket.clone());
             if !self.is_shared() {
                 state.grant_alone(&self.config);
-            } else if ticket.race.is_some() {
+            }
+            let is_undecided = self.is_shared() || state.is_starting;
+            if ticket.race.is_some() && is_undecided && state.queue.contains_key(&key) {
                 ticket.set(Status::Arrived);
                 state.arrivals.push(ticket.clone());
             }
@@ -178,7 +180,9 @@ impl Running {
                     state.unshared.clear();
                     state.grant_alone(&lane.config)
                 });
-                state.leave_waiting(arrivals);
+                if !state.is_starting {
+                    state.leave_waiting(arrivals);
+                }
                 if state.queue.is_empty() && state.unshared.is_empty() && !holds_lease {
                     state.arrivals.clear();
                     snapshot::record_gauges(&lane, &state);

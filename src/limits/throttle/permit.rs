@@ -25,7 +25,7 @@ pub(super) struct Ticket {
 
 #[derive(Clone, Copy)]
 pub(super) enum Status {
-    /// It could go to another lane, and this one has yet to plan with it.
+    /// It could go to another lane, but this one has yet to find that it has no room.
     Arrived,
     Waiting,
     /// It may be sent `at` that time. The `number` orders the calls in flight.
@@ -132,7 +132,7 @@ impl Permit {
         }
     }
 
-    /// Whether its lane has planned with it and left it waiting. The caller is woken when so.
+    /// Whether a limit of its lane has left it waiting. The caller is woken when so.
     pub(crate) fn found_no_room(&self) -> bool {
         matches!(lock(&self.ticket.status).0, Status::Waiting)
     }

@@ -16,8 +16,10 @@ pub(super) struct State {
     pub(super) clock: (Instant, f64),
     pub(super) queue: BTreeMap<(Priority, u64), Arc<Ticket>>,
     pub(super) in_flight: BTreeMap<u64, Arc<Ticket>>,
-    /// Tickets that are marked as arrived until the next plan has been agreed.
+    /// Tickets that are marked as arrived, until a plan finds that a limit leaves no room.
     pub(super) arrivals: Vec<Arc<Ticket>>,
+    /// As of the latest plan.
+    pub(super) is_starting: bool,
     /// Answers that other processes have not been told of.
     pub(super) unshared: Vec<Answer>,
     last_number: u64,
@@ -31,6 +33,9 @@ pub(super) struct State {
 pub(super) struct Plan {
     pub(super) grants: Vec<(Arc<Ticket>, Mark, Claim)>,
     pub(super) next: f64,
+    /// Whether the other waiters are held back only by the first slow start. That soon passes, and
+    /// is no sign that the server is full.
+    is_starting: bool,
 }
 
 impl State {
@@ -42,6 +47,7 @@ impl State {
             queue: BTreeMap::new(),
             in_flight: BTreeMap::new(),
             arrivals: Vec::new(),
+            is_starting: false,
             unshared: Vec::new(),
             last_number: 0,
             latency: 0.0,
@@ -68,7 +74,7 @@ impl State {
         now: f64,
         horizon: f64,
     ) -> Plan {
-        let mut plan = Plan { grants: Vec::new(), next: f64::MAX };
+        let mut plan = Plan { grants: Vec::new(), next: f64::MAX, is_starting: false };
         allowance.advance(config, now);
         for ticket in self.queue.values() {
             let Demand { cost, priority, .. } = ticket.demand;
@@ -87,6 +93,7 @@ impl State {
             let at = allowance.earliest(cost, priority, now).max(now);
             if at > horizon {
                 plan.next = at;
+                plan.is_starting = allowance.is_starting(cost, priority, at, now);
                 break;
             }
             if let Some(claim) = Claim::new(ticket.race.as_ref()) {
@@ -110,6 +117,7 @@ impl State {
                 });
             }
         }
+        self.is_starting = plan.is_starting;
         self.instant(plan.next)
     }
 

@@ -127,6 +127,18 @@ impl Allowance {
 
     /// When a request may be sent.
     pub(super) fn earliest(&self, cost: Cost, priority: Priority, now: f64) -> f64 {
+        // A normal call does not wait for a turn that would otherwise go to background work.
+        let borrows = priority == Priority::Normal && self.pace.last_sent_at > self.last_normal_at;
+        self.pace.earliest(priority, borrows, now).max(self.earliest_stated(cost, priority, now))
+    }
+
+    /// Whether a request that can go `at` that time waits only for the first slow start.
+    pub(super) fn is_starting(&self, cost: Cost, priority: Priority, at: f64, now: f64) -> bool {
+        self.pace.is_starting(priority, now) && self.earliest_stated(cost, priority, now) < at
+    }
+
+    /// When the announced and configured limits have room for a request.
+    fn earliest_stated(&self, cost: Cost, priority: Priority, now: f64) -> f64 {
         let headroom = if self.yields(priority, now) { HEADROOM } else { 0.0 };
         let yields_room = priority == Priority::Background && now < self.largest_until;
         let cost = if yields_room { cost.zip(self.largest, f64::max) } else { cost };
@@ -138,9 +150,7 @@ impl Allowance {
             .configured
             .iter()
             .map(|limit| limit.earliest(self.charge(cost, limit.of.unit), headroom, now));
-        // A normal call does not wait for a turn that would otherwise go to background work.
-        let borrows = priority == Priority::Normal && self.pace.last_sent_at > self.last_normal_at;
-        announced.chain(configured).fold(self.pace.earliest(priority, borrows, now), f64::max)
+        announced.chain(configured).fold(f64::MIN, f64::max)
     }
 
     /// `cost` as the server's readings have corrected it. Without any, it is the estimate.

@@ -131,6 +131,11 @@ impl Pace {
             && now - self.next_at > LAST_ROUND * ROUND_SECONDS
     }
 
+    /// Whether nothing has been refused, so that only slow start holds requests back.
+    pub(super) fn is_starting(&self, priority: Priority, now: f64) -> bool {
+        self.episode.is_none() && self.cooldown_until[priority as usize] <= now
+    }
+
     /// How far along the curve it is, once `more` requests have been sent. It levels off at zero.
     fn rounds(&self, now: f64, more: f64) -> f64 {
         self.episode.map_or(f64::MAX, |episode| {
