@@ -3,7 +3,7 @@
 use super::Endpoints;
 use crate::core::sync::lock;
 use crate::layers::policy::BeforeAttempt;
-use crate::limits::health::{Lease, Turn};
+use crate::limits::health::{Lease, Standing};
 use crate::protocol::body::ReplayBody;
 use bytes::Bytes;
 use http::request::Parts;
@@ -17,7 +17,7 @@ pub(crate) struct Spare {
     pub(crate) own: usize,
     /// The request as its caller made it.
     pub(crate) original: (Uri, HeaderMap, Option<Bytes>),
-    pub(crate) turns: Vec<Turn>,
+    pub(crate) standings: Vec<Standing>,
     pub(crate) before_attempt: Option<(u32, BeforeAttempt)>,
     /// Of the copy, once it has been sent.
     pub(crate) lease: Mutex<Option<Lease>>,
@@ -30,7 +30,7 @@ pub(crate) struct FromSpare;
 impl Spare {
     /// The copy for another endpoint, or as it was if none is healthy, and which of these it is.
     pub(crate) fn take(&self, mut head: Parts, body: ReplayBody) -> (Request<ReplayBody>, bool) {
-        let Some(lease) = self.list.health.lease_spare(&self.turns, Instant::now()) else {
+        let Some(lease) = self.list.health.lease_spare(&self.standings, Instant::now()) else {
             return (Request::from_parts(head, body), false);
         };
         let bytes;

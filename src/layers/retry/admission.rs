@@ -4,7 +4,7 @@ use super::call::Call;
 use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::StopReason, time::expiry};
 use crate::layers::observe;
-use crate::limits::health::{Choice, Criteria, MAX_INTERVAL, MIN_INTERVAL, Outage, Turn};
+use crate::limits::health::{Choice, Criteria, MAX_INTERVAL, MIN_INTERVAL, Outage, Standing};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -73,7 +73,7 @@ impl Call {
             (longest.min(MAX_INTERVAL), longest * 2)
         };
         let criteria = Criteria {
-            turns: &route.turns,
+            standings: &route.standings,
             can_fail_over: &|| values.rules.max_attempts > 1 && self.may_repeat(Reach::MayHaveRun),
             overflows: self.settings.shared.throttle.is_some(),
             outage_probes,
@@ -112,7 +112,7 @@ impl Call {
         if let Some(route) = &self.route {
             let first = route.candidates[0];
             let is_healthy = route.chosen_as_healthy
-                && route.turns[first] == Turn::Untried
+                && route.standings[first] == Standing::Untried
                 && !route.health.is_failing(first, now);
             // Probes are paced already, and a call that waited was no part of a retry storm.
             if is_healthy || route.lease.is_some() || route.has_waited || failure.waited_out {

@@ -6,7 +6,7 @@ use super::route::is_unavailable;
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
 use crate::layers::{endpoints::FromSpare, observe, policy::Settings};
-use crate::limits::{health::Turn, throttle::RefusalCause};
+use crate::limits::{health::Standing, throttle::RefusalCause};
 use crate::protocol::repeat::{self, Repeat};
 use crate::providers;
 use std::time::Duration;
@@ -168,17 +168,18 @@ impl Call {
         let deadline = self.head_deadline();
         let route = self.route.as_mut().expect("checked above");
         if !route.needs_body.is_empty() && self.request.body.bytes().is_some() {
-            route.needs_body.drain(..).for_each(|index| route.turns[index] = Turn::Untried);
+            route.needs_body.drain(..).for_each(|index| route.standings[index] = Standing::Untried);
         }
         if is_pinned {
-            route.turns.fill(Turn::Closed);
+            route.standings.fill(Standing::Closed);
         }
-        route.turns[latest] = own.map_or(Turn::Closed, |delay| Turn::From(now + delay));
-        let has_untried = route.turns.contains(&Turn::Untried);
+        route.standings[latest] = own.map_or(Standing::Closed, |delay| Standing::From(now + delay));
+        let has_untried = route.standings.contains(&Standing::Untried);
         if route.list.is_some() && !is_pinned && !has_untried {
             route.health.cancel_cooldowns();
         }
-        let next = moves_on.then(|| route.health.next_turn(&route.turns, now, backoff, deadline));
+        let next =
+            moves_on.then(|| route.health.next_attempt(&route.standings, now, backoff, deadline));
         let delay = match next.flatten() {
             None => own?,
             Some(at) if at == now && has_untried && self.schedule.try_fail_over(before, &rules) => {

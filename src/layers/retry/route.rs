@@ -9,7 +9,7 @@ use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
 use crate::layers::endpoints::{Endpoints, Spare};
 use crate::layers::policy::Settings;
-use crate::limits::health::{CallId, Fault, Health, Lease, Report, Turn};
+use crate::limits::health::{CallId, Fault, Health, Lease, Report, Standing};
 use crate::protocol::{body::ReplayBody, grpc};
 use http::{Request, Uri};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) struct Route {
     /// The list, and the endpoint that the request is addressed to.
     pub(super) list: Option<(Endpoints, usize)>,
     id: CallId,
-    pub(super) turns: Vec<Turn>,
+    pub(super) standings: Vec<Standing>,
     /// Endpoints with another model, which are closed until the whole body is in memory to edit.
     pub(super) needs_body: Vec<usize>,
     /// The endpoints that the next attempt may take, and its place in the queue of each.
@@ -63,20 +63,20 @@ impl Route {
             }
             None => return None,
         };
-        let mut turns = vec![Turn::Untried; count];
+        let mut standings = vec![Standing::Untried; count];
         let mut needs_body = Vec::new();
         if let Some((list, own)) = &list
             && request.body.bytes().is_none()
         {
             needs_body
                 .extend((0..count).filter(|&index| list.all[index].model != list.all[*own].model));
-            needs_body.iter().for_each(|&index| turns[index] = Turn::Closed);
+            needs_body.iter().for_each(|&index| standings[index] = Standing::Closed);
         }
         Some(Box::new(Self {
             health,
             list,
             id: CallId::new(),
-            turns,
+            standings,
             needs_body,
             candidates: Vec::new(),
             queues: Queues::default(),
@@ -106,14 +106,14 @@ impl Route {
         (lease.sent, self.latest, self.has_waited) = (now, Some(lease.index), false);
         let Some((list, own)) = &self.list else { return request };
         let ((mut head, body), bytes) = (request.into_parts(), original.body.bytes());
-        let mut turns = self.turns.clone();
-        turns[lease.index] = Turn::Closed;
-        self.spare = turns.contains(&Turn::Untried).then(|| {
+        let mut standings = self.standings.clone();
+        standings[lease.index] = Standing::Closed;
+        self.spare = standings.contains(&Standing::Untried).then(|| {
             Arc::new(Spare {
                 list: list.clone(),
                 own: *own,
                 original: (head.uri.clone(), head.headers.clone(), bytes.clone()),
-                turns,
+                standings,
                 before_attempt: settings.hooks.before_attempt.clone().map(|hook| (number, hook)),
                 lease: Default::default(),
             })
@@ -151,7 +151,7 @@ impl Route {
         lease.report(
             self.evidence(failure, throttled)?,
             id,
-            self.turns[lease.index] == Turn::Untried,
+            self.standings[lease.index] == Standing::Untried,
             now,
         )
     }

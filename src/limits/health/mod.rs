@@ -26,7 +26,7 @@ pub(crate) struct Health {
 
 /// How one call stands with one server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
+pub(crate) enum Standing {
     Untried,
     /// It has failed the call, and may be tried again from this time.
     From(Instant),
@@ -35,7 +35,7 @@ pub(crate) enum Turn {
 
 /// What a call asks of [`Health::choose`].
 pub(crate) struct Criteria<'a> {
-    pub(crate) turns: &'a [Turn],
+    pub(crate) standings: &'a [Standing],
     /// Whether the call can go elsewhere if it is used as a probe and fails.
     pub(crate) can_fail_over: &'a dyn Fn() -> bool,
     /// Whether a throttle sends overflow to the later servers of an ordered group.
@@ -83,7 +83,7 @@ impl Health {
         Arc::new(Self { servers, balanced, changed: Arc::default() })
     }
 
-    /// Where the next attempt goes. At least one of the criteria's turns must be open at `now`.
+    /// Where the next attempt goes. At least one of the criteria's standings must be open at `now`.
     pub(crate) fn choose(self: &Arc<Self>, criteria: &Criteria<'_>, now: Instant) -> Choice {
         let mut servers = lock(&self.servers);
         let is_outage = outage(&servers).is_some();
@@ -93,20 +93,22 @@ impl Health {
             servers[index].next_probe(max_interval, max_wait).is_some_and(|due| due + grace <= now)
         };
         let is_healthy = |index: usize| servers[index].is_healthy(now);
-        let is_open =
-            |turn| turn == Turn::Untried || matches!(turn, Turn::From(from) if from <= now);
+        let is_open = |standing| {
+            standing == Standing::Untried || matches!(standing, Standing::From(from) if from <= now)
+        };
 
         let mut pool =
-            Vec::from_iter((0..servers.len()).filter(|&index| is_open(criteria.turns[index])));
+            Vec::from_iter((0..servers.len()).filter(|&index| is_open(criteria.standings[index])));
         let is_fresh = |&index: &usize| {
-            criteria.turns[index] == Turn::Untried
+            criteria.standings[index] == Standing::Untried
                 && (is_healthy(index) || is_due(index, Duration::ZERO))
         };
         if pool.iter().any(is_fresh) {
             pool.retain(is_fresh);
         }
         let mut healthy = Vec::from_iter(pool.iter().copied().filter(|&index| is_healthy(index)));
-        let is_first_attempt = !criteria.turns.iter().any(|turn| matches!(turn, Turn::From(_)));
+        let is_first_attempt =
+            !criteria.standings.iter().any(|standing| matches!(standing, Standing::From(_)));
         // A call that a failed probe would cost its answer is used only if no other turns up.
         let is_wanted = |index| {
             is_due(index, MIN_INTERVAL)
@@ -132,7 +134,9 @@ impl Health {
                     servers[index].last_sent,
                 )
             };
-            return Choice::LeastBad(pool.into_iter().min_by_key(badness).expect("a turn is open"));
+            return Choice::LeastBad(
+                pool.into_iter().min_by_key(badness).expect("a standing is open"),
+            );
         }
         if self.balanced && healthy.len() > 1 {
             fastrand::shuffle(&mut healthy);
@@ -147,27 +151,29 @@ impl Health {
 
     /// When a call can next make an attempt, if before `deadline`. A server that it has not tried is
     /// taken at once if that is healthy or due a probe, and otherwise no sooner than `backoff`.
-    pub(crate) fn next_turn(
+    pub(crate) fn next_attempt(
         &self,
-        turns: &[Turn],
+        standings: &[Standing],
         now: Instant,
         backoff: Instant,
         deadline: Option<Instant>,
     ) -> Option<Instant> {
         let servers = lock(&self.servers);
-        let turns = servers.iter().zip(turns).filter_map(|(server, &turn)| {
+        let times = servers.iter().zip(standings).filter_map(|(server, &standing)| {
             let is_due =
                 server.next_probe(MAX_INTERVAL, MAX_INTERVAL).is_some_and(|due| due <= now);
-            let at = match turn {
-                Turn::Closed => return None,
-                Turn::From(from) => from,
-                Turn::Untried if server.is_healthy(now) || is_due => return Some((false, now)),
-                Turn::Untried => server.cooldown_end(now).map_or(backoff, |end| end.max(backoff)),
+            let at = match standing {
+                Standing::Closed => return None,
+                Standing::From(from) => from,
+                Standing::Untried if server.is_healthy(now) || is_due => return Some((false, now)),
+                Standing::Untried => {
+                    server.cooldown_end(now).map_or(backoff, |end| end.max(backoff))
+                }
             };
             // Waiting for a server that is up is better than spending attempts on one that is down.
             Some((server.outage().is_some(), at))
         });
-        turns
+        times
             .filter(|&(_, at)| deadline.is_none_or(|deadline| at < deadline))
             .min()
             .map(|(_, at)| at)
@@ -178,13 +184,18 @@ impl Health {
     }
 
     /// A lease on a healthy server that the call has not tried, for a hedge.
-    pub(crate) fn lease_spare(self: &Arc<Self>, turns: &[Turn], now: Instant) -> Option<Lease> {
+    pub(crate) fn lease_spare(
+        self: &Arc<Self>,
+        standings: &[Standing],
+        now: Instant,
+    ) -> Option<Lease> {
         let mut servers = lock(&self.servers);
         let fastest = fastest(&servers);
         let cost =
             |index: usize| if self.balanced { servers[index].load.cost(fastest, now) } else { 0.0 };
-        let spare = (0..servers.len())
-            .filter(|&index| turns[index] == Turn::Untried && servers[index].is_healthy(now));
+        let spare = (0..servers.len()).filter(|&index| {
+            standings[index] == Standing::Untried && servers[index].is_healthy(now)
+        });
         let index = spare.min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
         Some(Lease::new(self, &mut servers, index, false, now))
     }

@@ -2,7 +2,7 @@ use super::*;
 use tokio::time::advance;
 
 const DOWN: Fault = Fault::Unavailable { starting_up: false };
-const UNTRIED: [Turn; 3] = [Turn::Untried; 3];
+const UNTRIED: [Standing; 3] = [Standing::Untried; 3];
 
 fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -26,8 +26,13 @@ fn eject(health: &Arc<Health>, index: usize, fault: Fault) {
     assert_eq!(changes, [None, None, None, None, Some(true), None]);
 }
 
-fn criteria(turns: &[Turn]) -> Criteria<'_> {
-    Criteria { turns, can_fail_over: &|| true, overflows: false, outage_probes: (secs(3), secs(7)) }
+fn criteria(standings: &[Standing]) -> Criteria<'_> {
+    Criteria {
+        standings,
+        can_fail_over: &|| true,
+        overflows: false,
+        outage_probes: (secs(3), secs(7)),
+    }
 }
 
 fn chosen(health: &Arc<Health>, criteria: &Criteria<'_>) -> String {
@@ -91,29 +96,29 @@ async fn probes_grow_rarer_up_to_a_limit_and_prefer_calls_that_can_fail_over() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_is_probed_only_if_it_would_be_used_and_only_by_a_first_attempt() {
-    let retry = [Turn::Untried, Turn::Untried, Turn::From(Instant::now())];
-    for (down, balanced, overflows, turns, is_probed) in [
+    let retry = [Standing::Untried, Standing::Untried, Standing::From(Instant::now())];
+    for (down, balanced, overflows, standings, is_probed) in [
         (0, false, false, UNTRIED, true),
         (1, false, false, UNTRIED, false),
         (1, false, true, UNTRIED, true),
         (1, true, false, UNTRIED, true),
         (0, false, false, retry, false),
-        (0, false, false, [Turn::Untried, Turn::Closed, retry[2]], true),
+        (0, false, false, [Standing::Untried, Standing::Closed, retry[2]], true),
     ] {
         let health = Health::new(3, balanced);
         eject(&health, down, DOWN);
         advance(secs(1)).await;
-        let choice = chosen(&health, &Criteria { overflows, ..criteria(&turns) });
-        assert_eq!(choice == format!("probe {down}"), is_probed, "{choice} {turns:?}");
+        let choice = chosen(&health, &Criteria { overflows, ..criteria(&standings) });
+        assert_eq!(choice == format!("probe {down}"), is_probed, "{choice} {standings:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn untried_and_reliable_servers_come_first() {
     let (health, now) = (Health::new(3, false), Instant::now());
-    let (due, later) = (Turn::From(now), Turn::From(now + secs(1)));
-    assert_eq!(chosen(&health, &criteria(&[due, Turn::Untried, Turn::Untried])), "[1, 2]");
-    assert_eq!(chosen(&health, &criteria(&[later, Turn::Closed, due])), "[2]");
+    let (due, later) = (Standing::From(now), Standing::From(now + secs(1)));
+    assert_eq!(chosen(&health, &criteria(&[due, Standing::Untried, Standing::Untried])), "[1, 2]");
+    assert_eq!(chosen(&health, &criteria(&[later, Standing::Closed, due])), "[2]");
     for round in 1..=9 {
         attempt(&health, 0, failure(Fault::Failing, None));
         attempt(&health, 0, Report::Success);
@@ -175,13 +180,14 @@ async fn a_waiting_call_looks_again_just_after_the_next_probe_is_due() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_next_turn_is_the_soonest_at_a_server_that_is_up() {
+async fn the_next_attempt_is_the_soonest_at_a_server_that_is_up() {
     let (health, now) = (Health::new(3, false), Instant::now());
     attempt(&health, 1, failure(Fault::Refusing, Some(10)));
     eject(&health, 2, DOWN);
-    let (from, closed, untried) = (|at| Turn::From(now + secs(at)), Turn::Closed, Turn::Untried);
+    let (from, closed, untried) =
+        (|at| Standing::From(now + secs(at)), Standing::Closed, Standing::Untried);
     // The backoff is 2 s, and the deadline 15 s.
-    for (turns, after, expected) in [
+    for (standings, after, expected) in [
         (UNTRIED, 0, Some(0)),
         ([from(5), untried, untried], 0, Some(5)),
         ([from(12), untried, untried], 0, Some(10)),
@@ -189,8 +195,9 @@ async fn the_next_turn_is_the_soonest_at_a_server_that_is_up() {
         ([from(5), closed, untried], 1, Some(1)),
         ([from(15), closed, closed], 0, None),
     ] {
-        let next = health.next_turn(&turns, now + secs(after), now + secs(2), Some(now + secs(15)));
-        assert_eq!(next.map(|at| (at - now).as_secs()), expected, "{turns:?}");
+        let next =
+            health.next_attempt(&standings, now + secs(after), now + secs(2), Some(now + secs(15)));
+        assert_eq!(next.map(|at| (at - now).as_secs()), expected, "{standings:?}");
     }
 }
 
@@ -204,7 +211,11 @@ async fn the_less_loaded_server_is_preferred_only_in_a_balanced_group() {
             assert_eq!(chosen(&health, &criteria(&UNTRIED)), order);
             assert_eq!(health.lease_spare(&UNTRIED, now).unwrap().index, spare);
         }
-        assert!(health.lease_spare(&[Turn::Closed, Turn::Closed, Turn::Untried], now).is_none());
+        assert!(
+            health
+                .lease_spare(&[Standing::Closed, Standing::Closed, Standing::Untried], now)
+                .is_none()
+        );
     }
 }
 
@@ -240,8 +251,8 @@ async fn cooldowns_are_cancelled_only_where_few_calls_have_confirmed_them() {
     health.cancel_cooldowns();
     assert!(is_healthy(&health));
     // A call that has nowhere else to go is a probe as soon as the cooldown allows.
-    let turns = [Turn::Closed, Turn::Untried];
-    let criteria = Criteria { can_fail_over: &|| false, ..criteria(&turns) };
+    let standings = [Standing::Closed, Standing::Untried];
+    let criteria = Criteria { can_fail_over: &|| false, ..criteria(&standings) };
     for expected in ["least bad 1", "probe 1"] {
         advance(secs(5)).await;
         assert_eq!(chosen(&health, &criteria), expected);
