@@ -8,6 +8,7 @@
 mod admission;
 mod attempt;
 mod call;
+mod failover;
 mod future;
 mod hold;
 mod judge;
