@@ -573,8 +573,19 @@ async fn failovers_are_extra_unless_the_attempts_are_set() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn rejected_keys_are_tried_no_more_often_than_servers_that_fail() {
+    for (attempts, times) in [(None, &[0, 0, 0, 500, 1500][..]), (Some(3), &[0, 0, 0])] {
+        let mock = Mock::new([status(401)]);
+        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(numbered(99)));
+        let preset = attempts.into_iter().fold(preset, Preset::max_attempts);
+        let response = preset.service(mock.clone()).request(read()).await.unwrap();
+        assert_eq!((response.status().as_u16(), &mock.times()[..]), (401, times));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_with_no_time_to_back_off_returns_at_once_to_an_endpoint_whose_delay_is_over() {
-    for (budget, again) in [(9000, 2500), (2200, 2000)] {
+    for (budget, again) in [(9000, 2500), (2500, 2000), (2200, 2000)] {
         let (inner, [first, _]) = mocks([&[status(500), status(200)], &[status(500).after(2000)]]);
         let preset = preset::api().jitter(0.0).budget(ms(budget));
         let client = preset.endpoints(Endpoints::ordered(numbered(2))).service(inner);

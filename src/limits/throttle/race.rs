@@ -50,6 +50,7 @@ fn a_race_has_one_claim_at_a_time_and_reopens_unless_it_is_kept() {
     let discarded = Claim::new(Some(&race)).unwrap();
     assert!(Claim::new(Some(&race)).is_none() && race.is_claimed());
     drop(discarded);
+    assert!(!race.is_claimed());
     Claim::new(Some(&race)).unwrap().keep();
     assert!(Claim::new(Some(&race)).is_none());
 }

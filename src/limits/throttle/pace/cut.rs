@@ -38,7 +38,6 @@ impl Pace {
             cut_at: now,
             measured_from: now,
             resumed_at: now,
-            round_calls: ROUND_CALLS,
             level: refusal.level,
             accepted: last.map_or(0.0, |last| last.accepted),
             ..Episode::default()

@@ -218,6 +218,15 @@ fn requests_that_were_in_flight_together_and_all_refused_count_as_none_accepted(
 }
 
 #[test]
+fn a_refusal_that_does_not_count_does_not_advance_the_curve() {
+    let mut pace = Pace::new(RATE, 10.0);
+    let turns = [(); 150].map(|()| pace.send(10.0));
+    assert_eq!(pace.rounds(10.0, 0.0), 0.5);
+    turns[..25].iter().for_each(|&turn| pace.discount(turn));
+    assert_eq!(pace.rounds(10.0, 0.0), 0.25);
+}
+
+#[test]
 fn the_mean_gap_follows_the_last_few_requests() {
     let (mut pace, _) = episode(0.0);
     pace.send(18.85);
