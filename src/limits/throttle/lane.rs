@@ -75,7 +75,7 @@ impl Lane {
             if !self.is_shared() {
                 state.grant_alone(&self.config);
             }
-            let is_undecided = self.is_shared() || state.is_starting;
+            let is_undecided = self.is_shared() || state.is_in_slow_start;
             if ticket.race.is_some() && is_undecided && state.queue.contains_key(&key) {
                 ticket.set(Status::Arrived);
                 state.arrivals.push(ticket.clone());
@@ -180,7 +180,7 @@ impl Running {
                     state.unshared.clear();
                     state.grant_alone(&lane.config)
                 });
-                if !state.is_starting {
+                if !state.is_in_slow_start {
                     state.leave_waiting(arrivals);
                 }
                 if state.queue.is_empty() && state.unshared.is_empty() && !holds_lease {

@@ -19,7 +19,7 @@ pub(super) struct State {
     /// Tickets that are marked as arrived, until a plan finds that a limit leaves no room.
     pub(super) arrivals: Vec<Arc<Ticket>>,
     /// As of the latest plan.
-    pub(super) is_starting: bool,
+    pub(super) is_in_slow_start: bool,
     /// Answers that other processes have not been told of.
     pub(super) unshared: Vec<Answer>,
     last_number: u64,
@@ -35,7 +35,7 @@ pub(super) struct Plan {
     pub(super) next: f64,
     /// Whether the other waiters are held back only by the first slow start. That soon passes, and
     /// is no sign that the server is full.
-    is_starting: bool,
+    is_in_slow_start: bool,
 }
 
 impl State {
@@ -47,7 +47,7 @@ impl State {
             queue: BTreeMap::new(),
             in_flight: BTreeMap::new(),
             arrivals: Vec::new(),
-            is_starting: false,
+            is_in_slow_start: false,
             unshared: Vec::new(),
             last_number: 0,
             latency: 0.0,
@@ -74,7 +74,7 @@ impl State {
         now: f64,
         horizon: f64,
     ) -> Plan {
-        let mut plan = Plan { grants: Vec::new(), next: f64::MAX, is_starting: false };
+        let mut plan = Plan { grants: Vec::new(), next: f64::MAX, is_in_slow_start: false };
         allowance.advance(config, now);
         for ticket in self.queue.values() {
             let Demand { cost, priority, .. } = ticket.demand;
@@ -93,7 +93,7 @@ impl State {
             let at = allowance.earliest(cost, priority, now).max(now);
             if at > horizon {
                 plan.next = at;
-                plan.is_starting = allowance.is_starting(cost, priority, at, now);
+                plan.is_in_slow_start = allowance.is_in_slow_start(cost, priority, at, now);
                 break;
             }
             if let Some(claim) = Claim::new(ticket.race.as_ref()) {
@@ -117,7 +117,7 @@ impl State {
                 });
             }
         }
-        self.is_starting = plan.is_starting;
+        self.is_in_slow_start = plan.is_in_slow_start;
         self.instant(plan.next)
     }
 

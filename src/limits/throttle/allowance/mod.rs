@@ -133,8 +133,14 @@ impl Allowance {
     }
 
     /// Whether a request that can go `at` that time waits only for the first slow start.
-    pub(super) fn is_starting(&self, cost: Cost, priority: Priority, at: f64, now: f64) -> bool {
-        self.pace.is_starting(priority, now) && self.earliest_stated(cost, priority, now) < at
+    pub(super) fn is_in_slow_start(
+        &self,
+        cost: Cost,
+        priority: Priority,
+        at: f64,
+        now: f64,
+    ) -> bool {
+        self.pace.is_in_slow_start(priority, now) && self.earliest_stated(cost, priority, now) < at
     }
 
     /// When the announced and configured limits have room for a request.

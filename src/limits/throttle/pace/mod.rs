@@ -132,7 +132,7 @@ impl Pace {
     }
 
     /// Whether nothing has been refused, so that only slow start holds requests back.
-    pub(super) fn is_starting(&self, priority: Priority, now: f64) -> bool {
+    pub(super) fn is_in_slow_start(&self, priority: Priority, now: f64) -> bool {
         self.episode.is_none() && self.cooldown_until[priority as usize] <= now
     }
 
