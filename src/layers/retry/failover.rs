@@ -8,7 +8,7 @@ use crate::protocol::repeat::{self, Repeat};
 use std::time::Duration;
 
 impl Call {
-    /// The delay before the next attempt at any endpoint. What `failure` asks for binds only its own.
+    /// The delay before the next attempt at any endpoint. A hint binds only the one that gave it.
     pub(super) fn fail_over(
         &mut self,
         failure: &Failure,
