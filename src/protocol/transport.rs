@@ -55,13 +55,10 @@ pub(crate) struct Evidence {
 
 pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Failure) {
     if let Some(ours) = Error::find(&*source) {
-        // One of our layers beneath has judged it already.
-        let (kind, attempts) = (ours.kind(), ours.attempts());
-        let reach = if attempts.may_have_run { Reach::MayHaveRun } else { Reach::NeverSent };
-        let transient = attempts.stop != StopReason::NotTransient;
+        let (kind, attempts, failure) = (ours.kind(), ours.attempts(), judged_beneath(ours));
         let error =
             Error::adopt(source, |source| Error::caused_by(kind, source).with_attempts(attempts));
-        return (error, Failure::new(Cause::Error(kind), transient, reach));
+        return (error, failure);
     }
     let source = match source.downcast::<Judged>() {
         Ok(judged) => return (judged.0, judged.1),
@@ -73,14 +70,25 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Failure) {
     (class.detail.into_iter().fold(error, Error::detail), failure)
 }
 
+/// The failure behind an error that one of our layers has judged already.
+fn judged_beneath(error: &Error) -> Failure {
+    let attempts = error.attempts();
+    let reach = if attempts.may_have_run { Reach::MayHaveRun } else { Reach::NeverSent };
+    Failure::new(Cause::Error(error.kind()), attempts.stop != StopReason::NotTransient, reach)
+}
+
+/// Whether `error` may come from a later hop of a redirect, after the first one has run.
+pub(crate) fn may_be_redirected(error: Dyn<'_>, evidence: Evidence) -> bool {
+    !evidence.no_redirects && chain(error).any(follows_redirects)
+}
+
 fn recognise(error: Dyn<'_>, evidence: Evidence) -> Option<Class> {
     // The outermost link that says anything decides: a failing body can hold any error at all.
     chain(error).find_map(|error| classify(error, evidence)).or_else(|| bare_refusal(error))
 }
 
 fn failure(class: &Class, error: Dyn<'_>, evidence: Evidence) -> Failure {
-    let may_be_redirected = !evidence.no_redirects && chain(error).any(follows_redirects);
-    let reach = if may_be_redirected { Reach::MayHaveRun } else { class.reach };
+    let reach = if may_be_redirected(error, evidence) { Reach::MayHaveRun } else { class.reach };
     Failure {
         // A unix socket does not exist until its server has bound it.
         starting_up: has_io(error, io::ErrorKind::ConnectionRefused)
@@ -95,7 +103,10 @@ pub(crate) struct Judged(Error, Failure);
 
 impl Judged {
     /// `None` unless there is a network error in the chain.
-    pub(crate) fn new(error: Dyn<'_>) -> Option<Self> {
+    pub(crate) fn new(error: Dyn<'_>, evidence: Evidence) -> Option<Self> {
+        if let Some(ours) = Error::find(error) {
+            return Some(Self(ours.clone(), judged_beneath(ours)));
+        }
         let is_network = |error: Dyn<'_>| {
             error.downcast_ref::<io::Error>().is_some_and(|io| describe(io.kind()).is_some())
         };
@@ -104,8 +115,12 @@ impl Judged {
                 .any(|error| is_network(error) || follows_redirects(error))
                 .then_some(Class::UNKNOWN)
         };
-        let class = recognise(error, Evidence::default()).or_else(network)?;
-        Some(Self(Error::new(class.kind), failure(&class, error, Evidence::default())))
+        let class = recognise(error, evidence).or_else(network)?;
+        Some(Self(Error::new(class.kind), failure(&class, error, evidence)))
+    }
+
+    pub(crate) fn with_attempts(self, attempts: Attempts) -> Self {
+        Self(self.0.with_attempts(attempts), self.1)
     }
 
     /// For an error that nothing is known of.

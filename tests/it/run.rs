@@ -89,3 +89,59 @@ async fn operations_wait_in_the_throttle() {
     let took = endings.into_iter().map(|ending| ending.unwrap().attempts.elapsed());
     assert_eq!(Vec::from_iter(took), [2, 4, 6].map(secs));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_operation_of_several_steps_may_have_run_whatever_its_last_error_says() {
+    let limited = |_: &_| Some(Diagnosis::status(StatusCode::TOO_MANY_REQUESTS));
+    for (repeat, runs) in [(Repeat::Never, 1), (Repeat::Idempotent, 3)] {
+        let mut writes = 0;
+        let mut operation = || {
+            writes += 1;
+            async { Err::<(), _>(io::Error::from(ConnectionRefused)) }
+        };
+        let unreachable = preset::api().run(repeat, &mut operation).await.unwrap_err();
+        let refused = preset::api().run_with(repeat, limited, &mut operation).await.unwrap_err();
+        assert_eq!(writes, 2 * runs);
+        assert!(unreachable.attempts().may_have_run() && refused.attempts().may_have_run());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_attempts_of_our_own_client_are_believed_and_not_multiplied() {
+    use tower::Layer;
+    use tower_http::follow_redirect::FollowRedirect;
+    let see_other = status(303).header("location", "http://other/");
+    for (steps, expected) in
+        [(vec![see_other, refused()], (4, true)), (vec![refused()], (3, false))]
+    {
+        let mock = Mock::new(steps);
+        let client = tower_backstop::TimeoutBudgetLayer::new(secs(9))
+            .layer(FollowRedirect::new(preset::api().service(mock.clone())));
+        let error = preset::api().run(Repeat::Unsafe, || client.request(post())).await.unwrap_err();
+        assert_eq!((error.attempts().count(), error.attempts().may_have_run()), expected);
+        assert_eq!(mock.count() as u32, expected.0);
+    }
+}
+
+#[cfg(feature = "reqwest")]
+#[tokio::test]
+async fn a_refusal_through_plain_reqwest_is_believed_only_without_redirects() {
+    use tower_backstop::Preset;
+    let see_other = status(303).header("location", "/result");
+    let as_status = |error: &reqwest::Error| error.status().map(Diagnosis::status);
+    for diagnoses in [false, true] {
+        for (preset, first, posts) in [
+            (Preset::new(secs(20), quick()), see_other.clone(), 1),
+            (Preset::new(secs(20), quick()).assume_no_redirects(), status(429), 3),
+        ] {
+            let mock = Mock::new([first, status(429)]);
+            let server = net::Server::mock(&mock).await;
+            let client = reqwest::Client::builder().no_proxy().build().unwrap();
+            let write = || async { client.post(server.url("/")).send().await?.error_for_status() };
+            let diagnose = |error: &_| as_status(error).filter(|_| diagnoses);
+            let error = preset.run_with(Repeat::Unsafe, diagnose, write).await.unwrap_err();
+            let sent = mock.seen().iter().filter(|seen| seen.head.method == "POST").count();
+            assert_eq!((sent, error.attempts().may_have_run()), (posts, posts == 1));
+        }
+    }
+}

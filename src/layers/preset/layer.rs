@@ -37,6 +37,10 @@ impl Preset {
         self.covering(Covers::Head)
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.policy.settings
+    }
+
     pub(super) fn covering(self, covers: Covers) -> Self {
         Self { budget: Budget { covers, ..self.budget }, ..self }
     }

@@ -1,5 +1,6 @@
-use crate::core::error::chain;
-use crate::protocol::transport::Judged;
+use crate::core::attempts::{Attempts, StopReason};
+use crate::core::error::{Error, chain};
+use crate::protocol::transport::{self, Evidence, Judged};
 use http::{Response, StatusCode};
 use std::error::Error as StdError;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::time::Duration;
 /// repeatable, and a 400 is not retried.
 #[derive(Debug)]
 #[must_use]
-pub struct Diagnosis(pub(super) Result<Response<String>, Judged>);
+pub struct Diagnosis(Result<Response<String>, Judged>);
 
 impl Diagnosis {
     /// Says that the server responded with this HTTP status.
@@ -24,7 +25,7 @@ impl Diagnosis {
     /// Says that the call ended with this gRPC status. A hint in its metadata is used too.
     #[cfg(feature = "tonic")]
     pub fn grpc(status: &tonic::Status) -> Self {
-        let transport = status.source().and_then(Judged::new);
+        let transport = status.source().and_then(|source| Judged::new(source, Evidence::default()));
         Self(transport.map_or_else(|| Ok(status.clone().into_http()), Err))
     }
 
@@ -38,10 +39,10 @@ impl Diagnosis {
     }
 
     /// What the known errors in the chain say. If there are none, the error is final.
-    pub(super) fn of(error: &(dyn StdError + 'static)) -> Self {
-        chain(error)
-            .find_map(Self::of_answer)
-            .unwrap_or_else(|| Self(Err(Judged::new(error).unwrap_or_else(Judged::permanent))))
+    pub(super) fn of(error: &(dyn StdError + 'static), evidence: Evidence) -> Self {
+        chain(error).find_map(Self::of_answer).unwrap_or_else(|| {
+            Self(Err(Judged::new(error, evidence).unwrap_or_else(Judged::permanent)))
+        })
     }
 
     #[cfg_attr(not(any(feature = "reqwest", feature = "tonic")), expect(unused_variables))]
@@ -55,5 +56,31 @@ impl Diagnosis {
             return error.status().map(Self::status);
         }
         None
+    }
+
+    /// How the attempt that failed with `error` ends, as a nested retry layer would report it.
+    ///
+    /// An error describes only the last request of an operation. It proves that nothing ran only if
+    /// the operation `is_one_request`, and that request cannot have been redirected.
+    pub(super) fn into_ending(
+        self,
+        error: &(dyn StdError + 'static),
+        is_one_request: bool,
+        evidence: Evidence,
+    ) -> Result<Response<String>, Judged> {
+        let unknown = Attempts::single(false, Duration::ZERO, StopReason::NotTransient);
+        let mut attempts = Error::find(error).map_or(Attempts { count: 1, ..unknown }, |ours| {
+            let attempts = ours.attempts();
+            // A layer that makes one attempt has not given up on retrying.
+            let stop = if attempts.from_retry_layer { attempts.stop } else { unknown.stop };
+            Attempts { stop, ..attempts }
+        });
+        let is_opaque =
+            Error::find(error).is_none() && transport::may_be_redirected(error, evidence);
+        attempts.may_have_run |= !is_one_request || is_opaque;
+        attempts.from_retry_layer = true;
+        let mut response = self.0.map_err(|judged| judged.with_attempts(attempts))?;
+        response.extensions_mut().insert(attempts);
+        Ok(response)
     }
 }

@@ -8,7 +8,8 @@ pub use result::{Ran, RunError};
 
 use crate::core::{error::Error, sync::lock};
 use crate::layers::preset::Preset;
-use crate::protocol::{body::ReplayBody, grpc::GrpcCall, repeat::Repeat, transport::Judged};
+use crate::protocol::transport::{Evidence, Judged};
+use crate::protocol::{body::ReplayBody, grpc::GrpcCall, repeat::Repeat};
 use http::{Request, Response};
 use std::error::Error as StdError;
 use std::sync::Mutex;
@@ -20,8 +21,14 @@ impl Preset {
     /// quota and throttle.
     ///
     /// Use it with a client that has no place for a layer. `repeat` says whether the operation is
-    /// safe to run twice. Use [`Repeat::Never`] for an operation that makes several writes, because
-    /// a refusal of the last one does not undo the first.
+    /// safe to run twice:
+    ///
+    /// - [`Repeat::Read`] and [`Repeat::Idempotent`] are retried after any transient failure.
+    /// - [`Repeat::Unsafe`] is for a single write. It is retried if its error proves that the write
+    ///   did not run. An error of plain reqwest never does, because it may follow a redirect, unless
+    ///   you call [`assume_no_redirects`](Self::assume_no_redirects).
+    /// - [`Repeat::Never`] is for anything else, such as several writes. It runs at most once,
+    ///   because an error describes only its last step.
     ///
     /// ```
     /// use tower_backstop::{Repeat, preset};
@@ -34,7 +41,8 @@ impl Preset {
     /// ```
     ///
     /// An error is retried if its [`source`](StdError::source) chain includes a network failure or
-    /// a transient status. To explain other errors, use [`run_with`](Self::run_with).
+    /// a transient status. To explain other errors, use [`run_with`](Self::run_with). If the operation
+    /// uses a client that has this crate's retry layer, the operation ends when that layer gives up.
     ///
     /// All of a preset's operations share one retry quota and throttle key, unless you name their
     /// servers with [`upstream`](Self::upstream). [Popular clients](crate::guide::clients) has
@@ -65,6 +73,8 @@ impl Preset {
     {
         let (operation, latest) = (Mutex::new(operation), Mutex::new(None));
         let (diagnose, latest) = (&diagnose, &latest);
+        let no_redirects = self.settings().values.assume_no_redirects;
+        let evidence = Evidence { no_redirects, ..Evidence::default() };
         let attempt = || {
             *lock(latest) = None;
             let running = lock(&operation)();
@@ -72,7 +82,9 @@ impl Preset {
                 let result = running.await;
                 let reply = match &result {
                     Ok(_) => Ok(Response::default()),
-                    Err(error) => diagnose(error).unwrap_or_else(|| Diagnosis::of(error)).0,
+                    Err(error) => diagnose(error)
+                        .unwrap_or_else(|| Diagnosis::of(error, evidence))
+                        .into_ending(error, repeat == Repeat::Unsafe, evidence),
                 };
                 *lock(latest) = Some(result);
                 reply
