@@ -25,6 +25,14 @@ pub(crate) fn port(uri: &Uri) -> Option<u16> {
 #[derive(Default)]
 pub(crate) struct Upstream(Option<(Scheme, Authority)>);
 
+impl From<Uri> for Upstream {
+    #[inline]
+    fn from(uri: Uri) -> Self {
+        let parts = uri.into_parts();
+        Self(parts.scheme.zip(parts.authority))
+    }
+}
+
 impl Upstream {
     #[inline]
     pub(crate) fn of(uri: &Uri) -> Self {

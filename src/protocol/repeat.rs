@@ -2,6 +2,7 @@
 
 use crate::core::failure::Reach;
 use crate::protocol::routes::Routes;
+use http::Extensions;
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
 
@@ -19,6 +20,7 @@ use http::request::Parts;
 /// See [What is safe to retry](crate::guide::repeating) for the rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// The variants are in order of strictness.
 pub enum Repeat {
     /// The request changes nothing. It is retried after any transient failure, and may be hedged.
     Read,
@@ -33,20 +35,31 @@ pub enum Repeat {
     Never,
 }
 
+/// A request extension: what a route table said of this request before it was redirected.
+#[derive(Clone, Copy)]
+pub(crate) struct BeforeRedirect(pub(crate) Repeat);
+
 impl Repeat {
-    /// What the request's mark says, or else the latest table that has its route.
+    /// What the request's own extension says. Without one, it is the stricter of what the latest
+    /// table with its route says, and what was declared before a redirect.
     pub(crate) fn declared(
         request: &Parts,
         tables: &[Routes],
         has_effects: impl Fn() -> bool,
     ) -> Option<Self> {
-        let routed = || {
-            tables
-                .iter()
-                .rev()
-                .find_map(|table| table.judge(&request.method, request.uri.path(), &has_effects))
-        };
-        request.extensions.get().copied().or_else(routed)
+        if let Some(&own) = request.extensions.get() {
+            return Some(own);
+        }
+        let routed = tables
+            .iter()
+            .rev()
+            .find_map(|table| table.judge(&request.method, request.uri.path(), &has_effects));
+        routed.into_iter().chain(Self::carried(&request.extensions)).max_by_key(|&it| it as u8)
+    }
+
+    /// What a request's extensions say.
+    pub(crate) fn carried(extensions: &Extensions) -> Option<Self> {
+        extensions.get().copied().or_else(|| Some(extensions.get::<BeforeRedirect>()?.0))
     }
 }
 

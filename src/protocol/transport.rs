@@ -5,6 +5,7 @@
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::error::{Error, ErrorKind, chain, describe};
 use crate::core::failure::{Failure, Reach};
+use http::Method;
 use hyper_util::client::legacy;
 use std::error::Error as StdError;
 use std::io;
@@ -72,9 +73,9 @@ pub(crate) fn judge(source: BoxError, evidence: Evidence) -> (Error, Failure) {
 
 /// The failure behind an error that one of our layers has judged already.
 fn judged_beneath(error: &Error) -> Failure {
-    let attempts = error.attempts();
-    let reach = if attempts.may_have_run { Reach::MayHaveRun } else { Reach::NeverSent };
-    Failure::new(Cause::Error(error.kind()), attempts.stop != StopReason::NotTransient, reach)
+    let reach = if error.is_unsent() { Reach::NeverSent } else { Reach::MayHaveRun };
+    let transient = error.attempts().stop != StopReason::NotTransient;
+    Failure::new(Cause::Error(error.kind()), transient, reach)
 }
 
 /// Whether `error` may come from a later hop of a redirect, after the first one has run.
@@ -138,10 +139,14 @@ impl std::fmt::Display for Judged {
 
 impl StdError for Judged {}
 
-/// The error of a layer that makes one attempt.
-pub(crate) fn single_attempt(source: BoxError, mut attempts: Attempts) -> Error {
-    let (error, failure) = judge(source, Evidence::default());
-    attempts.may_have_run &= failure.reach == Reach::MayHaveRun;
+/// The error of a layer that makes one attempt, and may have redirects followed beneath it.
+pub(crate) fn single_attempt(source: BoxError, method: &Method, mut attempts: Attempts) -> Error {
+    let (mut error, failure) = judge(source, Evidence::default());
+    if failure.reach != Reach::MayHaveRun {
+        // A write may have run, and been redirected to the server that could not be reached.
+        attempts.may_have_run &= !method.is_safe();
+        error = error.unsent();
+    }
     if !failure.transient {
         attempts.stop = StopReason::NotTransient;
     }

@@ -2,7 +2,8 @@ use crate::support::*;
 use http::Request;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_backstop::{
-    Attempts, Overrides, Preset, Repeat, RetryLayer, Routes, StopReason::*, TimeoutBudgetLayer,
+    Attempts, Overrides, Preset, Repeat, RetryLayer, Routes, StopReason, StopReason::*,
+    TimeoutBudgetLayer,
 };
 use tower_http::follow_redirect::FollowRedirectLayer;
 
@@ -61,12 +62,59 @@ async fn marks_and_overrides_reach_another_origin() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_does_not_follow_the_redirect_inherits_nothing() {
-    let client = RetryLayer::new(exact()).layer(Mock::new([to(307, "/moved"), status(500)]));
+async fn a_tables_verdict_follows_a_request_that_keeps_its_method() {
+    for location in ["/b?it's", "//me:word@B:80/%7ea/../b#c", "b c", "\\b"] {
+        for (code, count) in [(301, 2), (302, 2), (307, 2), (303, 4)] {
+            let attempts =
+                follow(request("DELETE /once"), &[to(code, location), status(500)]).await;
+            assert_eq!(attempts.count(), count, "{code} {location}");
+        }
+    }
+    let moved = follow(request("DELETE /").with(Repeat::Read), &[to(307, "/b"), status(500)]).await;
+    assert_eq!(moved.count(), 4);
+}
+
+/// How a call to `next` ends, after a repeatable POST was sent to `location` and did not follow.
+async fn after_unfollowed(location: &str, next: Request<String>) -> (u32, StopReason) {
+    let client = RetryLayer::new(exact()).layer(Mock::new([to(307, location), status(500)]));
     let handler = tower::service_fn(|_| async {
         client.request(post().with(Repeat::Idempotent)).await?;
-        client.request(request("POST /orders")).await
+        client.request(next.clone()).await
     });
-    let outcome = TimeoutBudgetLayer::new(secs(60)).layer(handler).oneshot(get()).await;
-    assert_eq!(tally(&outcome), (1, NotRepeatable));
+    tally(&TimeoutBudgetLayer::new(secs(60)).layer(handler).oneshot(get()).await)
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_exact_target_inherits_and_its_own_repeat_is_kept() {
+    let orders = || request("POST /orders");
+    for location in ["/moved", "/", "/42", "/order", "../x", "/orders?a", "/ORDERS", "//b/orders"] {
+        assert_eq!(after_unfollowed(location, orders()).await, (1, NotRepeatable), "{location}");
+    }
+    assert_eq!(after_unfollowed("/not a url", orders()).await.1, NotRepeatable);
+    assert_eq!(after_unfollowed("/orders", orders()).await, (4, AttemptsUsedUp));
+    assert_eq!(after_unfollowed("/orders", orders().with(Repeat::Never)).await, (2, NotRepeatable));
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_redirects_beneath_one_budget_each_keep_their_own() {
+    let mock = Mock::new([to(307, "http://b/1"), to(307, "http://b/2"), status(500)]);
+    let client = FollowRedirectLayer::new().layer(RetryLayer::new(exact()).layer(mock.clone()));
+    let delete = || client.clone().oneshot(request("DELETE /").with(Repeat::Unsafe));
+    let handler = tower::service_fn(|_| async { tokio::join!(delete(), delete()).0 });
+    TimeoutBudgetLayer::new(secs(60)).layer(handler).oneshot(get()).await.unwrap();
+    assert_eq!(mock.count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_was_redirected_may_have_run_with_no_retry_layer_too() {
+    let mock = || Mock::new([to(303, "http://other/"), refused()]);
+    let (budget, follow) = (TimeoutBudgetLayer::new(secs(9)), FollowRedirectLayer::new());
+    let alone = budget.layer(follow.layer(mock())).request(post()).await;
+    let both = budget.layer(follow.layer(budget.layer(mock()))).request(post()).await;
+    assert!(attempts(&alone).may_have_run() && attempts(&both).may_have_run());
+
+    // A retry layer has no redirects beneath it, so it still knows that nothing was sent.
+    let retry = RetryLayer::new(exact()).layer(budget.layer(Mock::new([refused()])));
+    let unsent = attempts(&retry.request(post()).await);
+    assert_eq!((unsent.count(), unsent.may_have_run()), (3, false));
 }

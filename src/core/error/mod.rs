@@ -29,6 +29,7 @@ struct Inner {
     detail: Option<&'static str>,
     previous: Option<Cause>,
     attempts: Attempts,
+    is_unsent: bool,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -95,6 +96,7 @@ impl Error {
             detail: None,
             previous: None,
             attempts: Self::UNCOUNTED,
+            is_unsent: false,
             source: None,
         }))
     }
@@ -126,6 +128,24 @@ impl Error {
     pub(crate) fn after(mut self, previous: Option<Cause>) -> Self {
         self.0.previous = self.0.previous.or(previous);
         self
+    }
+
+    /// This error, for a call in which an earlier request was answered with a redirect.
+    pub(crate) fn after_redirect(mut self) -> Self {
+        (self.0.attempts.may_have_run, self.0.is_unsent) = (true, false);
+        self
+    }
+
+    /// Notes that the last request was never sent, although an earlier one may have been.
+    pub(crate) fn unsent(mut self) -> Self {
+        self.0.is_unsent = true;
+        self
+    }
+
+    /// Whether a retry layer above may take the request as never sent. That layer has no redirects
+    /// beneath it, so it can conclude more than a budget does.
+    pub(crate) fn is_unsent(&self) -> bool {
+        !self.0.attempts.may_have_run || (self.0.is_unsent && !self.0.attempts.from_retry_layer)
     }
 
     /// Replaces this error's [`Attempts`], for use in tests.

@@ -3,9 +3,9 @@ use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm::Alarm, deadline::Deadline, time::earlier};
 use crate::layers::observe;
 use crate::protocol::origin::Upstream;
-use crate::protocol::redirect::{self, Earlier, Hop};
+use crate::protocol::redirect::{self, Earlier, Hop, Hops};
 use crate::protocol::{body::ResponseBody, classify::is_upgrade, transport};
-use http::{Method, Request, Response};
+use http::{Extensions, Method, Request, Response, Uri};
 use pin_project_lite::pin_project;
 use std::fmt;
 use std::pin::Pin;
@@ -22,10 +22,12 @@ pin_project! {
         #[pin]
         alarm: Alarm,
         method: Method,
-        upstream: Upstream,
+        uri: Uri,
         started: Instant,
         deadline: Option<Deadline>,
-        hop: redirect::NextHop,
+        // Of the redirects that were followed above this layer, and of those beneath it.
+        earlier: Option<Box<Earlier>>,
+        hops: Hops,
     }
 }
 
@@ -48,12 +50,13 @@ impl<S, B, F> ResponseFuture<S, B, F> {
     ) -> Self {
         Self {
             method: request.method().clone(),
-            upstream: Upstream::of(request.uri()),
+            uri: request.uri().clone(),
+            earlier: request.extensions().get().copied().map(Box::new),
             state: State::Ready { service, request: Some(request) },
             alarm: Alarm::default(),
             started,
             deadline,
-            hop: None,
+            hops: Hops::default(),
         }
     }
 }
@@ -106,47 +109,52 @@ where
             this.state.as_mut().poll(cx, deadline).map(|ended| outcome = Some(ended))
         };
         let head = deadline.map(|deadline| deadline.head);
-        ready!(redirect::scope(this.hop, || this.alarm.poll_within(cx, head, call)));
-        // The call may have ended between two hops of a redirect.
-        let earlier = match &*this.state {
-            State::Ready { request: Some(request), .. } => {
-                request.extensions().get().map(|earlier: &Earlier| earlier.attempts)
-            }
-            _ => this.hop.as_ref().and_then(|hop| hop.attempts()),
-        };
+        ready!(redirect::scope(this.hops, || this.alarm.poll_within(cx, head, call)));
         let sent = matches!(*this.state, State::Called { .. });
         this.state.set(State::Done);
 
-        let own = |stop| match earlier {
-            Some(earlier) => Attempts { stop, ..earlier },
-            None => Attempts::single(sent, started.elapsed(), stop),
+        let (earlier, between_hops) = (this.earlier.take(), this.hops.attempts());
+        let was_redirected = earlier.is_some() || this.hops.was_redirected();
+        let started = earlier.as_ref().map_or(started, |earlier| earlier.started);
+        let own = |stop| {
+            let single = Attempts::single(sent, started.elapsed(), stop);
+            let count = single.count + earlier.as_ref().map_or(0, |earlier| earlier.attempts.count);
+            between_hops.map_or(Attempts { count, ..single }, |hop| Attempts { stop, ..hop })
         };
-        Poll::Ready(match outcome {
+        let error = match outcome {
             Some(Ok(mut response)) => {
-                let attempts = stamp_attempts(&mut response, deadline, own);
+                let attempts = stamp_attempts(&mut response, deadline, was_redirected, own);
+                let carried = |_| {
+                    let mut carried = Extensions::new();
+                    if let Some(deadline) = deadline {
+                        carried.insert(deadline);
+                    }
+                    carried.insert(Earlier { attempts, schedule: Default::default(), started });
+                    carried
+                };
                 // The layer that follows redirects may be above this one.
-                redirect::leave(this.hop.take().or_else(|| {
-                    Hop::after(this.method, &response, || {
-                        let mut carried = http::Extensions::new();
-                        deadline.inspect(|deadline| deadline.stamp(&mut carried));
-                        carried
-                    })
-                }));
+                if !this.hops.pass_on()
+                    && let Some(hop) = Hop::after(this.method, this.uri, &response, carried)
+                {
+                    redirect::leave(hop);
+                }
                 let body_deadline =
                     attempts.body_deadline.filter(|_| !is_upgrade(this.method, response.status()));
-                let (attempts, upstream) =
-                    (Attempts { body_deadline, ..attempts }, std::mem::take(this.upstream));
-                Ok(response.map(|body| ResponseBody::timed(body, attempts, upstream)))
+                let attempts = Attempts { body_deadline, ..attempts };
+                let upstream = Upstream::from(std::mem::take(this.uri));
+                return Poll::Ready(Ok(
+                    response.map(|body| ResponseBody::timed(body, attempts, upstream))
+                ));
             }
-            Some(Err(error)) => Err(Error::adopt(error.into(), |error| {
-                transport::single_attempt(error, own(StopReason::AttemptsUsedUp))
-            })),
+            Some(Err(error)) => Error::adopt(error.into(), |error| {
+                transport::single_attempt(error, this.method, own(StopReason::AttemptsUsedUp))
+            }),
             None => {
-                observe::budget_exceeded(&this.upstream.uri(), started.elapsed());
-                Err(Error::new(ErrorKind::DeadlineExceeded)
-                    .with_attempts(own(StopReason::Deadline)))
+                observe::budget_exceeded(this.uri, started.elapsed());
+                Error::new(ErrorKind::DeadlineExceeded).with_attempts(own(StopReason::Deadline))
             }
-        })
+        };
+        Poll::Ready(Err(if was_redirected { error.after_redirect() } else { error }))
     }
 }
 
@@ -155,11 +163,13 @@ where
 fn stamp_attempts<R>(
     response: &mut Response<R>,
     deadline: Option<Deadline>,
+    was_redirected: bool,
     own: impl Fn(StopReason) -> Attempts,
 ) -> Attempts {
     let body_deadline = deadline.and_then(|deadline| deadline.body);
     if let Some(attempts) = response.extensions_mut().get_mut::<Attempts>() {
         attempts.body_deadline = earlier(attempts.body_deadline, body_deadline);
+        attempts.may_have_run |= was_redirected;
         return *attempts;
     }
     let stop = if response.status().as_u16() < 400 {

@@ -92,7 +92,7 @@ where
         ResponseFuture {
             inner: self.inner.call(Request::from_parts(head, body)),
             opener,
-            hop: None,
+            hops: Default::default(),
         }
     }
 }
@@ -104,7 +104,7 @@ pin_project! {
         #[pin]
         inner: F,
         opener: Option<Opener<R>>,
-        hop: redirect::NextHop,
+        hops: redirect::Hops,
     }
 }
 
@@ -116,8 +116,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let response = ready!(redirect::scope(this.hop, || this.inner.poll(cx)))?;
-        redirect::leave(this.hop.take());
+        let response = ready!(redirect::scope(this.hops, || this.inner.poll(cx)))?;
+        this.hops.pass_on();
         let single = Attempts::single(true, Duration::ZERO, StopReason::Success);
         let attempts = response.extensions().get().copied().unwrap_or(single);
         let resume = this.opener.take().and_then(|opener| {

@@ -100,7 +100,7 @@ where
                     };
                 }
             },
-            Err(error) => match transport::judge(error.into(), Default::default()) {
+            Err(error) => match transport::judge(error, Default::default()) {
                 (error, failure)
                     if failure.transient && error.kind() != ErrorKind::DeadlineExceeded =>
                 {

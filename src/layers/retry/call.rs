@@ -14,9 +14,9 @@ use crate::limits::throttle::{Demand, Permit};
 use crate::protocol::body::{Replay, Unbuffered};
 use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
-use crate::protocol::repeat;
+use crate::protocol::repeat::{self, BeforeRedirect, Repeat};
 use bytes::Bytes;
-use http::{Extensions, Request, StatusCode, Uri};
+use http::{Extensions, Request, Uri};
 use http_body::Body;
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -190,7 +190,10 @@ impl Call {
         {
             list.relocate(*own, latest, response.headers_mut());
         }
-        redirect::leave(Hop::after(method, response, || self.carried(attempts, status)));
+        let carried = |is_same_request| self.carried(attempts, is_same_request);
+        if let Some(hop) = Hop::after(method, &self.request.head.uri, response, carried) {
+            redirect::leave(hop);
+        }
         if !is_upgrade(method, status) {
             let is_stream = LazyCell::new(|| self.request.gets_stream(response.headers()));
             attempts.body_deadline =
@@ -204,18 +207,24 @@ impl Call {
     }
 
     /// What the next hop of a redirect needs.
-    fn carried(&self, attempts: Attempts, status: StatusCode) -> Extensions {
+    fn carried(&self, attempts: Attempts, is_same_request: bool) -> Extensions {
         let (own, mut carried) = (&self.request.head.extensions, Extensions::new());
-        // A 307 or a 308 moves the request to a route that the tables may not have.
-        let tables = if matches!(status.as_u16(), 307 | 308) {
-            &self.settings.values.routes[..]
-        } else {
-            &[]
-        };
-        self.request.declared(tables).map(|mark| carried.insert(mark));
-        own.get::<Overrides>().map(|overrides| carried.insert(overrides.clone()));
-        own.get::<Unbuffered>().map(|&test| carried.insert(test));
-        self.deadline.map(|deadline| carried.insert(deadline));
+        if let Some(&repeat) = own.get::<Repeat>() {
+            carried.insert(repeat);
+        } else if let Some(repeat) = self.request.declared(&self.settings.values.routes)
+            && is_same_request
+        {
+            carried.insert(BeforeRedirect(repeat));
+        }
+        if let Some(overrides) = own.get::<Overrides>() {
+            carried.insert(overrides.clone());
+        }
+        if let Some(&test) = own.get::<Unbuffered>() {
+            carried.insert(test);
+        }
+        if let Some(deadline) = self.deadline {
+            carried.insert(deadline);
+        }
         carried.insert(Earlier {
             attempts,
             schedule: self.schedule,
