@@ -254,7 +254,18 @@ fn a_route_that_could_never_match_is_refused() {
         "POST /",
         "post /a",
         "* /a",
-        "POST /a/{id}",
+        "POST /a/{*rest}",
+        "POST /a/**",
+        "POST /a/<path:rest>",
+        "POST /a/{id:[0-9]+}",
+        "POST /a/[...rest]",
+        "POST /a/:id?",
+        "POST /a/:rest+",
+        "POST /a/%s",
+        "POST /a/(.+)",
+        "POST /a/x{id}",
+        "POST /a#b",
+        "POST /é",
         "POST /a?b",
         "POST /a*",
         "POST /a|",
@@ -267,4 +278,14 @@ fn a_route_that_could_never_match_is_refused() {
 fn milvuss_reads_of_metadata() {
     let reads = ["GetLoadState", "DescribeIndex", "ShowPartitions", "ListDatabases"];
     check(VectorStore::Milvus, "/milvus.proto.milvus.MilvusService/", &[(Some(Read), &reads)]);
+}
+
+#[test]
+fn the_usual_spellings_of_a_wildcard_match_one_segment() {
+    for id in ["*", ":id", ":counter-id", "{id}", "{}", "${id}", "<id>", "[id]"] {
+        let routes = [format!(" PUT  /counters/{id}/ "), format!("PUT /jobs/{id}:run")];
+        let matched = ["PUT /counters/7", "PUT /jobs/7:run"];
+        let missed = ["PUT /counters", "PUT /counters/7/x", "PUT /jobs/7"];
+        check(Routes::new().with(Unsafe, routes), "", &[(Some(Unsafe), &matched), (None, &missed)]);
+    }
 }

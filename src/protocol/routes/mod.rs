@@ -20,7 +20,7 @@ use std::sync::Arc;
 ///
 /// A route is a method and the end of a path, so a table works under any prefix. In a path, `*`
 /// matches one segment, `*text` matches a segment that ends in `text`, and `a|b` matches either `a`
-/// or `b`.
+/// or `b`. A named parameter, written `:id`, `{id}`, `<id>` or `[id]`, means the same as `*`.
 ///
 /// If several routes match a request, the longest is used. A tie goes to the route with the fewest
 /// `*`, and then to the one that was added last.
@@ -67,7 +67,8 @@ impl Routes {
             let route = route.as_ref();
             let pattern = Pattern::parse(route).ok_or_else(|| {
                 format!(
-                    "route {route:?} must be a method and a path, as in \"POST /items/*/search\""
+                    "route {route:?} must be a method and a path with `*` or `{{name}}` for one \
+                     segment, as in \"POST /items/*/search\""
                 )
             })?;
             Arc::make_mut(&mut self.routes).push(Route { pattern, repeat, depends_on_body: false });

@@ -9,19 +9,16 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// `None` for a route that is malformed, or could never match what its author meant.
     pub(super) fn parse(route: &str) -> Option<Self> {
-        let (method, path) = route.split_once(' ')?;
-        let alternatives = |segment: &str| segment.split('|').map(String::from).collect::<Vec<_>>();
-        let segments: Vec<_> = segments(path.strip_prefix('/')?).map(alternatives).collect();
-        // Refuse what could never match, such as `{id}`, a query or a method in lower case.
-        let well_formed = |text: &String| {
-            !text.is_empty()
-                && !text.strip_prefix('*').unwrap_or(text).contains(['*', '?', '{', '}', ' '])
-        };
-        let valid = !segments.is_empty()
-            && segments.iter().flatten().all(well_formed)
-            && !method.contains(|c: char| c.is_lowercase() || c == '*' || c == '|');
-        valid.then_some(Self { method: method.parse().ok()?, segments })
+        let (method, path) = route.trim().split_once(' ')?;
+        let alternatives = |segment: &str| segment.split('|').map(alternative).collect();
+        let segments: Vec<_> = segments(path.trim_start().strip_prefix('/')?)
+            .map(alternatives)
+            .collect::<Option<_>>()?;
+        let is_method = !method.contains(|c: char| c.is_lowercase() || c == '*' || c == '|');
+        (is_method && !segments.is_empty())
+            .then_some(Self { method: method.parse().ok()?, segments })
     }
 
     pub(super) fn matches(&self, method: &Method, path: &str) -> bool {
@@ -46,4 +43,31 @@ impl Pattern {
 
 fn segments(path: &str) -> impl Iterator<Item = &str> {
     path.rsplit('/').filter(|segment| !segment.is_empty())
+}
+
+/// One choice for a segment, with any spelling of a wildcard turned into a leading `*`.
+fn alternative(text: &str) -> Option<String> {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let bracketed = [("{", '}'), ("${", '}'), ("<", '>'), ("[", ']')]
+        .into_iter()
+        .find_map(|(open, close)| text.strip_prefix(open)?.split_once(close));
+    let suffix = match bracketed {
+        // Anything more than a name, as in `{*rest}` or `<path:rest>`, may span segments.
+        Some((name, suffix)) => {
+            Some(name.chars().all(|c| is_name(c) || c == '-').then_some(suffix)?)
+        }
+        None => match text.strip_prefix(':') {
+            Some(name) => Some(name.trim_start_matches(|c| is_name(c) || c == '-')),
+            None => text.strip_prefix('*'),
+        },
+    };
+    let literal = suffix.unwrap_or(text);
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|hex| u8::from_str_radix(hex, 16).is_ok());
+    let is_valid = !text.is_empty()
+        && literal.chars().all(|c| is_name(c) || "-.~!$&'()+,;=:@%".contains(c))
+        && literal.split('%').skip(1).all(is_escape)
+        && !literal.starts_with(['(', '+'])
+        && !matches!(literal, "." | ".." | "..." | ".+");
+    is_valid.then(|| if suffix.is_some() { format!("*{literal}") } else { literal.into() })
 }
