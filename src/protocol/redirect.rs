@@ -152,9 +152,8 @@ impl Hop {
         let mut carried = carried(next == method);
         if target.is_none() {
             // Any request with this method may take it up, so it must not make one repeatable.
-            let is_strict = |repeat: &Repeat| matches!(repeat, Repeat::Unsafe | Repeat::Never);
             let mut kept = Extensions::new();
-            if let Some(repeat) = Repeat::carried(&carried).filter(is_strict) {
+            if let Some(repeat) = Repeat::carried(&carried).filter(|it| it.is_unsafe()) {
                 kept.insert(repeat);
             }
             if let Some(deadline) = carried.remove::<Deadline>() {

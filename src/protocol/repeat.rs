@@ -1,10 +1,11 @@
 //! Whether a request may be sent again.
 
-use crate::core::failure::Reach;
+use crate::core::{failure::Reach, sync::lock};
 use crate::protocol::routes::Routes;
 use http::Extensions;
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
+use std::sync::{Arc, Mutex};
 
 /// Says whether a request is safe to send twice.
 ///
@@ -39,9 +40,37 @@ pub enum Repeat {
 #[derive(Clone, Copy)]
 pub(crate) struct BeforeRedirect(pub(crate) Repeat);
 
+/// A request extension: the route tables of the retry layers above, for the layers beneath them.
+#[derive(Clone)]
+pub(crate) struct TablesAbove(pub(crate) Arc<[Routes]>);
+
+/// A request extension from a layer that may send the request again. A retry layer beneath it
+/// writes here what its route tables say.
+#[derive(Clone, Default)]
+pub(crate) struct DeclaredBeneath(Arc<Mutex<Option<Repeat>>>);
+
+impl DeclaredBeneath {
+    pub(crate) fn ask(request: &mut Parts) -> Self {
+        request.extensions.get_or_insert_default::<Self>().clone()
+    }
+
+    pub(crate) fn tell(&self, declared: Option<Repeat>) {
+        let told = &mut *lock(&self.0);
+        *told = strictest([*told, declared]);
+    }
+
+    pub(crate) fn get(&self) -> Option<Repeat> {
+        *lock(&self.0)
+    }
+}
+
+pub(crate) fn strictest<const N: usize>(all: [Option<Repeat>; N]) -> Option<Repeat> {
+    all.into_iter().flatten().max_by_key(|&repeat| repeat as u8)
+}
+
 impl Repeat {
-    /// What the request's own extension says. Without one, it is the stricter of what the latest
-    /// table with its route says, and what was declared before a redirect.
+    /// What the request's own extension says. Without one, it is the strictest of what `tables` say,
+    /// what the tables of the layers above say, and what was declared before a redirect.
     pub(crate) fn declared(
         request: &Parts,
         tables: &[Routes],
@@ -50,11 +79,18 @@ impl Repeat {
         if let Some(&own) = request.extensions.get() {
             return Some(own);
         }
-        let routed = tables
-            .iter()
-            .rev()
-            .find_map(|table| table.judge(&request.method, request.uri.path(), &has_effects));
-        routed.into_iter().chain(Self::carried(&request.extensions)).max_by_key(|&it| it as u8)
+        let routed = |tables: &[Routes]| {
+            let judge =
+                |table: &Routes| table.judge(&request.method, request.uri.path(), &has_effects);
+            tables.iter().rev().find_map(judge)
+        };
+        let above = request.extensions.get().and_then(|TablesAbove(tables)| routed(tables));
+        strictest([routed(tables), above, Self::carried(&request.extensions)])
+    }
+
+    /// Whether a request that may have run must not be sent again.
+    pub(crate) fn is_unsafe(self) -> bool {
+        matches!(self, Self::Unsafe | Self::Never)
     }
 
     /// What a request's extensions say.

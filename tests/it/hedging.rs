@@ -101,3 +101,29 @@ async fn inference_that_can_act_on_the_world_is_not_hedged() {
         assert_eq!(race(request, 9, slow_then_fast()).await.2, copies);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_policys_route_tables_apply_to_a_hedge() {
+    let routes = Routes::new()
+        .with(Repeat::Unsafe, ["GET /next-id"])
+        .with(Repeat::Idempotent, ["GET /touch"])
+        .with(Repeat::Read, ["POST /search"]);
+    // The copies that are sent by a hedge beneath the retry layer, and by one above it.
+    for (line, copies) in [
+        ("GET /next-id", [1, 1]),
+        ("GET /touch", [1, 1]),
+        ("GET /", [2, 2]),
+        ("POST /search", [2, 1]),
+    ] {
+        let steps = [vec![status(200).after(100); WARM_UP], slow_then_fast().into()].concat();
+        let mocks = [(); 2].map(|()| Mock::new(steps.clone()));
+        let retry = tower_backstop::RetryLayer::new(exact().routes(routes.clone()));
+        let beneath = retry.layer(HedgeLayer::default().layer(mocks[0].clone()));
+        let above = HedgeLayer::default().layer(retry.layer(mocks[1].clone()));
+        for line in [["GET /"; WARM_UP].as_slice(), &[line]].concat() {
+            beneath.request(request(line)).await.unwrap();
+            above.clone().oneshot(request(line)).await.unwrap();
+        }
+        assert_eq!(mocks.map(|mock| mock.count() - WARM_UP), copies, "{line}");
+    }
+}

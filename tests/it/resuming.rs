@@ -231,3 +231,18 @@ async fn a_signed_link_is_fetched_afresh() {
     let last = &mock.seen()[3].head;
     assert_eq!((last.uri.query(), &*mock.headers("range")[3]), (Some("new"), "bytes=2-"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_get_that_the_policy_declares_unsafe_is_not_resumed() {
+    let routes = tower_backstop::Routes::new().with(Repeat::Unsafe, ["GET /pop"]);
+    let preset = Preset::new(secs(60), exact()).routes(routes);
+    for (line, expected) in [("GET /pop", (false, 1)), ("GET /peek", (true, 2))] {
+        let mock = Mock::new([tagged(), rest()]);
+        let above = ResumeLayer::default().layer(preset.layer(mock.clone())).oneshot(request(line));
+        assert_eq!((text(above.await.unwrap()).await.is_ok(), mock.count()), expected);
+        let mock = Mock::new([tagged(), rest()]);
+        let beneath =
+            preset.layer(ResumeLayer::default().layer(mock.clone())).request(request(line));
+        assert_eq!((text(beneath.await.unwrap()).await.is_ok(), mock.count()), expected);
+    }
+}

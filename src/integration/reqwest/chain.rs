@@ -6,6 +6,7 @@ use crate::core::attempts::PreviousAttempt;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
 use crate::layers::endpoints::Spare;
 use crate::layers::policy::Overrides;
+use crate::protocol::repeat::{DeclaredBeneath, TablesAbove};
 use crate::protocol::{body::ReplayBody, classify::Redirected};
 use http::{Extensions, Request, Response};
 use reqwest::Body;
@@ -68,6 +69,8 @@ impl Exchange<'_> {
         // Middleware further out sees what middleware further in has added, but not our own state.
         head.extensions.remove::<Deadline>();
         head.extensions.remove::<Overrides>();
+        head.extensions.remove::<TablesAbove>();
+        head.extensions.remove::<DeclaredBeneath>();
         head.extensions.remove::<PreviousAttempt>();
         head.extensions.remove::<std::sync::Arc<Spare>>();
         if !head.extensions.is_empty() {

@@ -68,7 +68,7 @@ impl<S> Plan<S> {
         let ready = ready!(service.poll_ready(cx)).is_ok();
         Poll::Ready(self.copy.take().filter(|_| ready).and_then(|(mut service, head, _)| {
             let body =
-                self.replay.snapshot().filter(|_| !self.layer.has_effects(&head, &self.replay))?;
+                self.replay.snapshot().filter(|_| self.layer.is_read(&head, &self.replay))?;
             lock(&self.history).try_spend().then_some(())?;
             let (request, used_spare) = match head.extensions.get::<Arc<Spare>>().cloned() {
                 Some(spare) => spare.take(head, body),

@@ -4,7 +4,8 @@ use crate::core::sync::lock;
 use crate::layers::policy::KeyFn;
 use crate::limits::table::Table;
 use crate::protocol::body::{Replay, ReplayBody};
-use crate::protocol::{origin::origin, repeat::Repeat, routes::Routes};
+use crate::protocol::repeat::{DeclaredBeneath, Repeat, strictest};
+use crate::protocol::{origin::origin, routes::Routes};
 use crate::providers::prompt::Prompt;
 use bytes::Bytes;
 use http::header::UPGRADE;
@@ -25,12 +26,12 @@ use tower::{BoxError, Layer, Service};
 /// # use tower_backstop::{HedgeLayer, VectorStore, preset};
 /// let layers = ServiceBuilder::new()
 ///     .layer(preset::vector_store(VectorStore::Qdrant))
-///     .layer(HedgeLayer::default().routes(VectorStore::Qdrant));
+///     .layer(HedgeLayer::default());
 /// ```
 ///
 /// Only reads are hedged. A request is a read if its method is safe, or if it is declared as
-/// [`Repeat::Read`] in its extensions or a route table. See [Retry storms and
-/// hedging](crate::guide::many_callers) for the details.
+/// [`Repeat::Read`] in its extensions or a route table, including those of the retry layer above. See
+/// [Retry storms and hedging](crate::guide::many_callers) for the details.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct HedgeLayer {
@@ -45,7 +46,8 @@ struct Settings {
 }
 
 impl HedgeLayer {
-    /// Adds a route table that says which requests are reads.
+    /// Adds a route table that says which requests are reads. If it disagrees with a retry
+    /// layer's table, the stricter one applies.
     pub fn routes(mut self, routes: impl Into<Routes>) -> Self {
         Arc::make_mut(&mut self.settings).routes.push(routes.into());
         self
@@ -58,10 +60,13 @@ impl HedgeLayer {
         self
     }
 
-    /// Whether a request that has a [`history`](Self::history) is a write by what its body asks for.
-    pub(super) fn has_effects(&self, head: &Parts, body: &Replay) -> bool {
+    /// Whether a request that has a [`history`](Self::history) is still a read, now that its body is
+    /// known and a retry layer beneath has seen it.
+    pub(super) fn is_read(&self, head: &Parts, body: &Replay) -> bool {
         let has_effects = || body.bytes().is_none_or(|body| Prompt::read(&body).has_effects);
-        Repeat::declared(head, &self.settings.routes, has_effects) == Some(Repeat::Unsafe)
+        let own = Repeat::declared(head, &self.settings.routes, has_effects);
+        let beneath = head.extensions.get().and_then(DeclaredBeneath::get);
+        strictest([own, beneath]).map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read)
     }
 
     /// The history of a request's key, if the request is a read.
@@ -114,7 +119,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let replay = Replay::new(body, Replay::DEFAULT_LIMIT);
         let Some(history) = self.layer.history(&head) else {
             return ResponseFuture::new(
@@ -122,6 +127,7 @@ where
                 None,
             );
         };
+        DeclaredBeneath::ask(&mut head);
         let first = self.inner.call(Request::from_parts(head.clone(), replay.next_body()));
         let service = self.inner.clone();
         ResponseFuture::new(

@@ -213,7 +213,7 @@ macro_rules! setters {
         /// twice. If several tables list a route, the one that was added last is used.
         pub fn routes(self, routes: impl Into<$crate::protocol::routes::Routes>) -> Self {
             let routes = routes.into();
-            self.edit(move |s| s.values.routes.push(routes.clone()))
+            self.edit(move |s| s.values.routes = s.values.routes.iter().chain([&routes]).cloned().collect())
         }
 
         /// Sets a predicate that decides which attempts are worth retrying.

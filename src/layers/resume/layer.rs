@@ -3,7 +3,8 @@ use super::download::Download;
 use super::reopen::{Opener, opener};
 use crate::core::attempts::{Attempts, StopReason};
 use crate::protocol::body::{Replay, ReplayBody, Unbuffered};
-use crate::protocol::{redirect, repeat::Repeat};
+use crate::protocol::redirect;
+use crate::protocol::repeat::{DeclaredBeneath, Repeat};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body::Body;
@@ -30,8 +31,8 @@ use tower::{BoxError, Layer, Service};
 /// Put it beneath any decompression, and above redirects and the retry layer. It can then replace a
 /// signed link that has expired, and resume a download that has stalled for the idle timeout.
 ///
-/// Only a GET is resumed, and only if its response has a strong `ETag` or a `Last-Modified` that is
-/// at least a second old. If the resource has changed, the body fails with
+/// Only a GET that is not declared unsafe is resumed, and only if its response has a strong `ETag`
+/// or a `Last-Modified` that is at least a second old. If the resource has changed, the body fails with
 /// [`ErrorKind::ResourceChanged`](crate::ErrorKind::ResourceChanged). Resuming stops at the
 /// original deadline, or after five tries in a row that bring no data.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,16 +78,17 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         redirect::rejoin(&mut request);
         let (mut head, body) = request.into_parts();
-        let once = matches!(head.extensions.get(), Some(Repeat::Unsafe | Repeat::Never));
+        let once = Repeat::declared(&head, &[], || false).is_some_and(Repeat::is_unsafe);
         let resumable = head.method == Method::GET && body.is_end_stream() && !once;
         if resumable {
             head.extensions.insert(Unbuffered(Download::is_resumable));
         }
         let opener = resumable.then(|| {
+            let beneath = DeclaredBeneath::ask(&mut head);
             // Each resume has attempts of its own.
             let mut head = head.clone();
             head.extensions.remove::<redirect::Earlier>();
-            opener(self.inner.clone(), head)
+            (opener(self.inner.clone(), head), beneath)
         });
         let body = Replay::new(body, 0).into_body();
         ResponseFuture {
@@ -103,7 +105,7 @@ pin_project! {
     pub struct ResponseFuture<F, R> {
         #[pin]
         inner: F,
-        opener: Option<Opener<R>>,
+        opener: Option<(Opener<R>, DeclaredBeneath)>,
         hops: redirect::Hops,
     }
 }
@@ -120,7 +122,10 @@ where
         this.hops.pass_on();
         let single = Attempts::single(true, Duration::ZERO, StopReason::Success);
         let attempts = response.extensions().get().copied().unwrap_or(single);
-        let resume = this.opener.take().and_then(|opener| {
+        let resume = this.opener.take().and_then(|(opener, beneath)| {
+            if beneath.get().is_some_and(Repeat::is_unsafe) {
+                return None;
+            }
             let download = Download::begin(response.status(), response.headers())?;
             Some((download, opener(attempts.body_deadline)))
         });

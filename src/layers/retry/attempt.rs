@@ -51,7 +51,7 @@ where
     pub(super) fn send(call: &mut Call, send: impl FnOnce(Request<ReplayBody>) -> F) -> Self {
         let mut now = call.now();
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
-        let mut request = call.request.copy(call.deadline);
+        let mut request = call.request.copy(call.deadline, &call.settings.values.routes);
         if let Some(route) = &mut call.route {
             request = route.readdress(
                 request,

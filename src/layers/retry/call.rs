@@ -14,7 +14,7 @@ use crate::limits::throttle::{Demand, Permit};
 use crate::protocol::body::{Replay, Unbuffered};
 use crate::protocol::classify::is_upgrade;
 use crate::protocol::redirect::{self, Earlier, Hop};
-use crate::protocol::repeat::{self, BeforeRedirect, Repeat};
+use crate::protocol::repeat::{self, BeforeRedirect, DeclaredBeneath, Repeat};
 use bytes::Bytes;
 use http::{Extensions, Request, Uri};
 use http_body::Body;
@@ -65,6 +65,11 @@ impl Call {
         };
         let earlier = head.extensions.remove::<Earlier>();
         let request = Original::new(head, Replay::new(body, settings.values.replay_limit));
+        if !settings.values.routes.is_empty()
+            && let Some(above) = request.head.extensions.get::<DeclaredBeneath>()
+        {
+            above.tell(request.declared(&settings.values.routes));
+        }
         Self {
             route: Route::new(&settings, &request),
             request,
@@ -218,6 +223,9 @@ impl Call {
         }
         if let Some(overrides) = own.get::<Overrides>() {
             carried.insert(overrides.clone());
+        }
+        if let Some(above) = own.get::<DeclaredBeneath>() {
+            carried.insert(above.clone());
         }
         if let Some(&test) = own.get::<Unbuffered>() {
             carried.insert(test);

@@ -3,14 +3,15 @@
 use crate::core::deadline::Deadline;
 use crate::limits::throttle::{Demand, Priority, TokenCost};
 use crate::protocol::body::{Replay, ReplayBody, is_stream};
-use crate::protocol::{grpc::GrpcCall, repeat::Repeat, routes::Routes};
+use crate::protocol::repeat::{Repeat, TablesAbove};
+use crate::protocol::{grpc::GrpcCall, routes::Routes};
 use crate::providers;
 use crate::providers::prompt::{self, Prompt};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, Request};
 use std::mem;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub(super) struct Original {
     pub(super) head: Parts,
@@ -28,9 +29,13 @@ impl Original {
         Self { head, body, is_grpc, prompt: OnceLock::new(), body_streams: OnceLock::new() }
     }
 
-    /// A copy to send, which carries `deadline`.
+    /// A copy to send, which carries `deadline` and the policy's route `tables`.
     #[inline]
-    pub(super) fn copy(&mut self, deadline: Option<Deadline>) -> Request<ReplayBody> {
+    pub(super) fn copy(
+        &mut self,
+        deadline: Option<Deadline>,
+        tables: &Arc<[Routes]>,
+    ) -> Request<ReplayBody> {
         // Every copy is given the deadline, so a map that holds nothing else can be handed over.
         let extensions = &mut self.head.extensions;
         let spare = (extensions.len() == 1 && extensions.get::<Deadline>().is_some())
@@ -38,6 +43,13 @@ impl Original {
         let mut request = Request::from_parts(self.head.clone(), self.body.next_body());
         spare.into_iter().for_each(|spare| *request.extensions_mut() = spare);
         deadline.inspect(|deadline| deadline.stamp(request.extensions_mut()));
+        if !tables.is_empty() {
+            let all = match request.extensions().get() {
+                Some(TablesAbove(above)) => tables.iter().chain(&**above).cloned().collect(),
+                None => tables.clone(),
+            };
+            request.extensions_mut().insert(TablesAbove(all));
+        }
         request
     }
 
