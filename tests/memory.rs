@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, StreamBody};
 use peak_alloc::PeakAlloc;
 use support::*;
 use tower::{BoxError, service_fn};
-use tower_backstop::{ReplayBody, preset};
+use tower_backstop::{ReplayBody, StopReason, preset};
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
@@ -37,4 +37,25 @@ async fn memory_follows_what_has_arrived_and_can_be_used() {
     let client = preset::api().max_attempts(1).service(sink);
     let peak = peak_mib(join_all((0..50).map(|_| client.request(upload())))).await;
     assert!(peak < 8.0, "uploads that cannot be replayed: {peak} MiB");
+
+    // The test itself holds one copy of each text.
+    for items in [350_000, 3_500_000] {
+        let reply = format!(r#"{{"text":"error","data":[{}0]}}"#, "0,".repeat(items));
+        let size = reply.len() as f32 / (1 << 20) as f32;
+        let hidden = reply.replacen(r#""text":"error","#, r#""error":{"code":400,"#, 1) + "}";
+        let mock = Mock::new([status(200).text(&reply), status(200).text(&hidden)]);
+        drop((reply, hidden));
+        let client = preset::llm().service(mock);
+        for stop in [StopReason::Success, StopReason::NotTransient] {
+            let chat = request("POST /v1/chat/completions");
+            let call = async { assert_eq!(tally(&client.request(chat).await), (1, stop)) };
+            let peak = peak_mib(call).await;
+            assert!(peak < 3.0 * size + 1.0, "a reply of {size} MiB with an error: {peak} MiB");
+        }
+    }
+    let tools = format!(r#"{{"tools":[{}{{}}]}}"#, r#"{"a":0},"#.repeat(1 << 20));
+    let client = preset::llm().service(Mock::new([status(500), status(200)]));
+    let chat = request("POST /v1/chat/completions").map(|_| tools);
+    let peak = peak_mib(async { assert_eq!(tally(&client.request(chat).await).0, 2) }).await;
+    assert!(peak < 16.0, "a request with 8 MiB of tools: {peak} MiB");
 }

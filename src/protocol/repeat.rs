@@ -1,7 +1,7 @@
 //! Whether a request may be sent again.
 
 use crate::core::{failure::Reach, sync::lock};
-use crate::protocol::routes::Routes;
+use crate::protocol::routes::{Content, Routes};
 use http::Extensions;
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
@@ -74,14 +74,13 @@ impl Repeat {
     pub(crate) fn declared(
         request: &Parts,
         tables: &[Routes],
-        has_effects: impl Fn() -> bool,
+        content: impl Fn() -> Content,
     ) -> Option<Self> {
         if let Some(&own) = request.extensions.get() {
             return Some(own);
         }
         let routed = |tables: &[Routes]| {
-            let judge =
-                |table: &Routes| table.judge(&request.method, request.uri.path(), &has_effects);
+            let judge = |table: &Routes| table.judge(&request.method, request.uri.path(), &content);
             tables.iter().rev().find_map(judge)
         };
         let above = request.extensions.get().and_then(|TablesAbove(tables)| routed(tables));

@@ -6,8 +6,8 @@ use crate::protocol::{limit_headers::limit_headers, repeat::Repeat::Read};
 use serde_json::Value;
 
 pub(super) const PROVIDER: Provider = Provider {
-    generation: &["POST /v1/messages"],
-    routes: &[(Read, &["POST /v1/complete", "POST /v1/messages/count_tokens"])],
+    ambiguous_generation: &["POST /v1/messages|complete"],
+    routes: &[(Read, &["POST /v1/messages/count_tokens"])],
     codes: &[
         ("*_spend_limit_reached", Code::QuotaSpent),
         ("change_outcome_unknown", Code::OutcomeUnknown),

@@ -1,6 +1,7 @@
 //! Reads providers' JSON error bodies. Codes are matched wherever there are any.
 
 use super::Provider;
+use super::json::{fields, outline};
 use crate::protocol::classify::{Findings, Reply};
 use http::StatusCode;
 use serde_json::{Map, Value};
@@ -46,11 +47,16 @@ impl ErrorReply<'_> {
     }
 }
 
-/// The error inside a model's reply or event.
-pub(super) fn within(json: &Value) -> Option<&Value> {
-    let json = json.get(0).unwrap_or(json);
-    let places = [&json["error"], &json["response"]["error"], &json["choices"][0]["error"]];
-    places.into_iter().find(|error| !error.is_null()).or((json["type"] == "error").then_some(json))
+/// The text of the error inside a model's reply or event.
+pub(super) fn within(json: &[u8]) -> Option<&[u8]> {
+    let first_item = |json| fields(json, [""])[0];
+    let error_of = |json| fields(json, ["error"])[0];
+    let json = if json.trim_ascii_start().starts_with(b"[") { first_item(json)? } else { json };
+    let [error, response, choices, kind] = fields(json, ["error", "response", "choices", "type"]);
+    error
+        .or_else(|| error_of(response?))
+        .or_else(|| error_of(first_item(choices?)?))
+        .or((kind == Some(b"\"error\"")).then_some(json))
 }
 
 /// A quick test that spares most replies from being parsed for [`within`].
@@ -68,31 +74,22 @@ pub(crate) fn read(path: &str, reply: Reply<'_>, from_model: bool) -> Findings {
     let (status, mut findings) = (reply.status.as_u16(), Findings::default());
     let Some(body) = reply.body else { return findings };
     let mut paths = Provider::all().flat_map(|provider| provider.errors_in_success);
-    let is_hidden = status < 400 && from_model && mentions_error(body);
-    let worth_parsing = status >= 400
-        || is_hidden
-        || (body.len() <= MAX_HIDDEN_ERROR && paths.any(|part| path.contains(part)));
-    let Some(Ok(json)) = worth_parsing.then(|| serde_json::from_slice(body)) else {
+    let hidden =
+        (status < 400 && from_model && mentions_error(body)).then(|| within(body)).flatten();
+    let is_error =
+        status >= 400 || (body.len() <= MAX_HIDDEN_ERROR && paths.any(|part| path.contains(part)));
+    let Some(json) = hidden.or(is_error.then_some(body)).and_then(outline) else {
         return findings;
     };
-    let hidden = within(&json).filter(|_| is_hidden);
-    if is_hidden && hidden.is_none() {
-        return findings;
-    }
-    let mut reply = ErrorReply {
-        path,
-        status,
-        has_hint: reply.hint().is_some(),
-        json: hidden.unwrap_or(&json),
-    };
+    let mut reply = ErrorReply { path, status, has_hint: reply.hint().is_some(), json: &json };
 
     let fields = reply.objects().flat_map(|object| CODE_FIELDS.map(|name| object.get(name)));
     let codes = Vec::from_iter(fields.filter_map(|field| meaning(field?.as_str()?)));
-    if let Some(error) = hidden {
+    if hidden.is_some() {
         let number = |field: &Value| field.as_u64().or_else(|| field.as_str()?.parse().ok());
         let stated = ["code", "status_code", "status"]
             .iter()
-            .find_map(|&name| number(&error[name]).filter(|code| (400..600).contains(code)));
+            .find_map(|&name| number(&json[name]).filter(|code| (400..600).contains(code)));
         let implied = codes.iter().find_map(|code| match code {
             Code::Status(status) => Some(*status),
             _ => None,

@@ -1,6 +1,6 @@
 //! What an event at the start of a model's stream is.
 
-use super::{MODELS, errors};
+use super::{MODELS, errors, json};
 use serde_json::Value;
 
 #[derive(PartialEq)]
@@ -13,9 +13,9 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn kind(name: &str, data: &str) -> Kind {
-    let json = serde_json::from_str(data).unwrap_or(Value::Null);
+    let json = json::outline(data.as_bytes()).unwrap_or_default();
     let name = json["type"].as_str().unwrap_or(name);
-    if errors::within(&json).is_some() {
+    if errors::within(data.as_bytes()).is_some() {
         Kind::Error
     } else if data.trim().is_empty()
         || MODELS.iter().any(|provider| (provider.is_opening)(name, &json))

@@ -5,6 +5,8 @@ use crate::protocol::repeat::Repeat::Read;
 
 pub(super) const PROVIDER: Provider = Provider {
     // Their `/predict` and `/generate` are left out, since other APIs have writes of those names.
-    routes: &[(Read, &["POST /embed|embed_all|embed_sparse|similarity|generate_stream"])],
+    generation: &["POST /generate_stream"],
+    ambiguous_reads: &["POST /embed|similarity"],
+    routes: &[(Read, &["POST /embed_all|embed_sparse"])],
     ..Provider::NONE
 };

@@ -9,6 +9,7 @@ pub(crate) mod errors;
 pub(crate) mod events;
 mod gemini;
 mod hugging_face;
+mod json;
 mod llama_cpp;
 mod milvus;
 mod mistral;
@@ -24,9 +25,12 @@ mod weaviate;
 
 use crate::limits::throttle::Reading;
 use crate::protocol::limit_headers::{self, LimitHeaders};
-use crate::protocol::{classify::Findings, repeat::Repeat, routes::Routes};
+use crate::protocol::routes::{Content, Routes, Traits};
+use crate::protocol::{classify::Findings, repeat::Repeat};
 use errors::{Code, ErrorReply};
-use http::HeaderMap;
+use http::{HeaderMap, Method, request::Parts};
+use prompt::{MAX_MODEL_LEN, Prompt};
+use std::sync::LazyLock;
 
 const MODELS: &[Provider] = &[
     openai::PROVIDER,
@@ -44,6 +48,9 @@ const MODELS: &[Provider] = &[
     openrouter::PROVIDER,
 ];
 
+static INFERENCE: LazyLock<Routes> =
+    LazyLock::new(|| MODELS.iter().fold(Routes::new(), |table, provider| provider.add_to(table)));
+
 /// In the order of [`VectorStore`].
 const STORES: &[Provider] =
     &[qdrant::PROVIDER, chroma::PROVIDER, pinecone::PROVIDER, weaviate::PROVIDER, milvus::PROVIDER];
@@ -56,6 +63,9 @@ struct Provider {
     routes: Table,
     /// Routes that are reads, unless the request's body asks for something that has effects.
     generation: &'static [&'static str],
+    /// Generation and other reads whose paths are so general that they apply only to a prompt.
+    ambiguous_generation: &'static [&'static str],
+    ambiguous_reads: &'static [&'static str],
     /// The ends of paths whose replies are streams, whatever their content type.
     streams: &'static [&'static str],
     /// Whether a stream's event, given its name and its JSON, comes before any content.
@@ -78,6 +88,8 @@ impl Provider {
     const NONE: Self = Self {
         routes: &[],
         generation: &[],
+        ambiguous_generation: &[],
+        ambiguous_reads: &[],
         streams: &[],
         is_opening: |_, _| false,
         model_after: &[],
@@ -93,7 +105,10 @@ impl Provider {
     }
 
     fn add_to(&self, table: Routes) -> Routes {
-        let table = table.with_generation(self.generation);
+        let table = table
+            .with_traits(Traits { generates: true, is_ambiguous: false }, self.generation)
+            .with_traits(Traits { generates: true, is_ambiguous: true }, self.ambiguous_generation)
+            .with_traits(Traits { generates: false, is_ambiguous: true }, self.ambiguous_reads);
         self.routes.iter().fold(table, |table, &(repeat, routes)| table.with(repeat, routes))
     }
 }
@@ -103,11 +118,37 @@ pub(crate) fn streams(path: &str) -> bool {
     MODELS.iter().flat_map(|provider| provider.streams).any(|end| path.ends_with(end))
 }
 
+/// Whether a request asks a model to generate text: on a known route, or else with a prompt.
+pub(crate) fn generates(request: &Parts, content: impl Fn() -> Content) -> bool {
+    match INFERENCE.find(&request.method, request.uri.path(), &content) {
+        Some((_, traits)) => traits.generates,
+        None => request.method == Method::POST && content() == Content::Prompt,
+    }
+}
+
+/// The model that a request names. This appears in events and metrics, so it is taken only from a
+/// model's route, and only if it looks like a name.
+pub(crate) fn model<'a>(
+    request: &'a Parts,
+    prompt: impl Fn() -> Option<&'a Prompt>,
+) -> Option<&'a str> {
+    let path = request.uri.path();
+    let content = || prompt().map_or(Content::Other, |prompt| prompt.content);
+    INFERENCE.find(&request.method, path, content).filter(|&(repeat, _)| repeat == Repeat::Read)?;
+    let name = model_in(path).or_else(|| prompt()?.model.as_deref())?;
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@%+".contains(&byte);
+    (name.len() <= MAX_MODEL_LEN && name.bytes().all(is_allowed)).then_some(name)
+}
+
 /// The model that a path names.
 pub(crate) fn model_in(path: &str) -> Option<&str> {
     let marks =
         |segment: &str| MODELS.iter().any(|provider| provider.model_after.contains(&segment));
     let name = path.split('/').skip_while(|segment| !marks(segment)).nth(1)?;
+    // Azure AI Foundry and Vertex AI have these words there, and name the model in the body.
+    if matches!(name, "chat" | "embeddings" | "openapi") {
+        return None;
+    }
     // A method follows the name, as in `models/name:generateContent`.
     Some(
         name.rsplit_once(':')
@@ -134,7 +175,7 @@ impl Routes {
     /// Inference is a read, unless its body asks for something with side effects, such as MCP
     /// tools. A request that creates a file, a job or a stored object is an unsafe write.
     pub fn inference() -> Self {
-        MODELS.iter().fold(Self::new(), |table, provider| provider.add_to(table))
+        INFERENCE.clone()
     }
 }
 

@@ -8,12 +8,16 @@ use serde_json::{Map, Value};
 use std::time::Duration;
 
 pub(super) const PROVIDER: Provider = Provider {
-    generation: &["POST /chat/completions", "POST /responses"],
+    generation: &["POST /v1|chat|fim/completions", "POST /deployments/*/completions"],
+    ambiguous_generation: &["POST /responses|completions"],
+    ambiguous_reads: &["POST /embeddings|moderations"],
     routes: &[
         (
             Read,
             &[
-                "POST /completions|embeddings|moderations|rerank|tokenize|detokenize",
+                "POST /rerank|tokenize|detokenize",
+                "POST /v1/embeddings|moderations",
+                "POST /deployments/*/embeddings",
                 "POST /audio/speech|transcriptions|translations",
                 "POST /images/generations|edits|variations",
                 "POST /responses/input_tokens",
@@ -28,6 +32,10 @@ pub(super) const PROVIDER: Provider = Provider {
                 "POST /assistants|threads|runs|conversations",
                 "POST /threads/*/messages",
                 "POST /conversations/*/items",
+                // On Azure, these run a stored agent, which has tools of its own.
+                "POST /protocols/openai/responses",
+                "POST /protocols/openai/chat/completions",
+                "POST /protocols/openai/v1/responses",
             ],
         ),
     ],

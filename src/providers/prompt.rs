@@ -1,82 +1,138 @@
 //! What the JSON body of a request to a model asks for.
 
+use super::json;
+use crate::protocol::routes::Content;
+use memchr::memmem;
 use serde_json::value::RawValue;
-use std::collections::BTreeMap;
 
-/// An object's fields, with their values unparsed.
-type Object<'a> = BTreeMap<String, &'a RawValue>;
+/// Fields that tie a request to something that outlives it, or bring tools that it does not list.
+const STATEFUL: [&str; 9] = [
+    "mcp_servers",
+    "mcpServers",
+    "integrations",
+    "agent",
+    "agent_reference",
+    "container",
+    "conversation",
+    "conversation_id",
+    "background",
+];
 
-/// Fields that tie a request to something that outlives it.
-const STATEFUL: [&str; 6] =
-    ["mcp_servers", "mcpServers", "container", "conversation", "conversation_id", "background"];
-
-/// Parts of the `type` of tools that the client runs itself, or that only read. A tool of any other
-/// type may act on the world from the server.
-const HARMLESS_TOOLS: [&str; 14] = [
+/// Types of tool, without their versions, that the client runs itself or that only read. A tool of
+/// any other type may act on the world from the server.
+const HARMLESS_TOOLS: [&str; 25] = [
     "function",
     "custom",
     "namespace",
-    "search",
-    "fetch",
+    "file_search",
+    "web_search",
+    "web_search_preview",
+    "web_fetch",
+    "google_search",
+    "browser_search",
+    "x_search",
+    "azure_ai_search",
+    "tool_search",
+    "tool_search_tool_bm25",
+    "tool_search_tool_regex",
     "bash",
     "text_editor",
     "computer",
+    "computer_toolset",
+    "computer_use_preview",
     "memory",
     "local_shell",
     "apply_patch",
     "image_generation",
-    // Unless they name a container, these two get a new one that nobody else sees.
+    // Unless they take over a container, these two get a new one that nobody else sees.
     "code_execution",
     "code_interpreter",
 ];
+
+/// Fields that hold a model's input. The first two are used by few other APIs.
+const INPUTS: [&str; 8] =
+    ["prompt", "inputs", "messages", "message", "input", "contents", "texts", "images"];
+
+/// The longest name of a model. Bedrock's ARNs are the longest in use.
+pub(super) const MAX_MODEL_LEN: usize = 160;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Prompt {
     /// Whether the reply is to be streamed.
     pub(crate) stream: bool,
-    /// Whether running it twice could do something twice.
-    pub(crate) has_effects: bool,
-    pub(crate) model: Option<String>,
+    pub(crate) content: Content,
+    pub(super) model: Option<String>,
     /// The most tokens that the reply may have.
     pub(crate) max_output: f64,
 }
 
 impl Prompt {
     pub(crate) fn read(body: &[u8]) -> Self {
-        let Ok(fields) = serde_json::from_slice::<Object<'_>>(body) else {
-            // A server may read what we cannot: compressed JSON, or JSON with a NaN in it.
-            return Self {
-                has_effects: !body.is_ascii() || memchr::memchr(b'{', body).is_some(),
-                ..Self::default()
-            };
+        let mut prompt = Self::default();
+        let (mut has_effects, mut has_input, mut is_for_model) = (false, false, false);
+        let (mut interprets_code, mut continues, mut input) = (false, false, "");
+        let is_json = json::each(body, |name, value| {
+            if !is_set(value) {
+                return;
+            }
+            let text = value.get();
+            has_effects |= STATEFUL.contains(&name);
+            has_input |= INPUTS.contains(&name);
+            is_for_model |= INPUTS[..2].contains(&name);
+            match name {
+                "stream" => prompt.stream = true,
+                "model" => {
+                    is_for_model = true;
+                    let text = Some(text).filter(|text| text.len() <= 2 * MAX_MODEL_LEN);
+                    prompt.model = text.and_then(|text| serde_json::from_str(text).ok());
+                }
+                "max_tokens" | "max_completion_tokens" | "max_output_tokens" => {
+                    is_for_model = true;
+                    prompt.max_output =
+                        prompt.max_output.max(text.parse::<u32>().map_or(0.0, f64::from));
+                }
+                // A stored prompt brings tools of its own.
+                "prompt" => has_effects |= text.starts_with('{'),
+                // A response in a thread can be continued only once.
+                "thread" => {
+                    has_effects |= json::fields(text.as_bytes(), ["type"])[0] != Some(b"\"create\"")
+                }
+                "previous_response_id" => continues = true,
+                "input" => input = text,
+                "tools" => {
+                    let is_list = json::each(text.as_bytes(), |_, tool| {
+                        let kind = harmless_type(tool);
+                        has_effects |= kind.is_none();
+                        interprets_code |= kind == Some("code_interpreter");
+                    });
+                    has_effects |= is_list.is_none();
+                }
+                _ => {}
+            }
+        });
+        // A server may read what we cannot: compressed JSON, or JSON with a NaN in it.
+        has_effects |= is_json.is_none() && (!body.is_ascii() || body.contains(&b'{'));
+        // An automatic container is the live one of an earlier turn, if there was any.
+        let recalls = |item: &str| memmem::find(input.as_bytes(), item.as_bytes()).is_some();
+        has_effects |= interprets_code
+            && (continues || recalls("\"code_interpreter_call\"") || recalls("\"item_reference\""));
+        prompt.content = match (has_effects, has_input && is_for_model) {
+            (true, _) => Content::Effects,
+            (false, true) => Content::Prompt,
+            (false, false) => Content::Other,
         };
-        let tools = fields.get("tools").filter(|tools| is_set(tools));
-        let tools = tools.map_or(Ok(Vec::new()), |tools| serde_json::from_str(tools.get()));
-        // A stored prompt brings tools of its own.
-        let stored = fields.get("prompt").is_some_and(|prompt| prompt.get().starts_with('{'));
-        let outputs = ["max_tokens", "max_completion_tokens", "max_output_tokens"].iter();
-        Self {
-            model: fields.get("model").and_then(|model| serde_json::from_str(model.get()).ok()),
-            max_output: outputs
-                .filter_map(|&name| fields.get(name)?.get().parse::<u32>().ok())
-                .max()
-                .map_or(0.0, f64::from),
-            stream: fields.get("stream").is_some_and(|value| is_set(value)),
-            has_effects: stored
-                || is_stateful(&fields)
-                || !tools.is_ok_and(|tools| tools.iter().all(is_harmless)),
-        }
+        prompt
     }
 
     /// A quick test that spares most bodies from being parsed for [`stream`](Self::stream).
     pub(crate) fn may_stream(body: &[u8]) -> bool {
-        memchr::memmem::find(body, b"\"stream\"").is_some()
+        memmem::find(body, b"\"stream\"").is_some()
     }
 }
 
 /// `body` with another `model`, if it is a JSON object that names one. Every other byte stays.
 pub(crate) fn with_model(body: &[u8], model: &str) -> Option<Vec<u8>> {
-    let old = serde_json::from_slice::<Object<'_>>(body).ok()?.remove("model")?.get();
+    let old = json::fields(body, ["model"])[0]?;
     let start = old.as_ptr().addr() - body.as_ptr().addr();
     Some([&body[..start], &serde_json::to_vec(model).ok()?, &body[start + old.len()..]].concat())
 }
@@ -107,13 +163,21 @@ fn is_set(value: &RawValue) -> bool {
     !matches!(value.get(), "null" | "false" | "[]")
 }
 
-fn is_stateful(fields: &Object<'_>) -> bool {
-    STATEFUL.iter().any(|&name| fields.get(name).is_some_and(|value| is_set(value)))
-}
-
-fn is_harmless(tool: &Object<'_>) -> bool {
-    let Some(kind) = tool.get("type").map(|kind| kind.get()) else { return !is_stateful(tool) };
-    // A container that is to be made is an object. One that exists is its id.
-    let reuses = tool.get("container").is_some_and(|container| container.get().starts_with('"'));
-    !reuses && !kind.contains("mcp") && HARMLESS_TOOLS.iter().any(|part| kind.contains(part))
+/// The type of a tool that cannot act on the world, which is empty if it has none.
+fn harmless_type(tool: &RawValue) -> Option<&str> {
+    let (mut kind, mut is_stateful) = (None, false);
+    json::each(tool.get().as_bytes(), |name, value| match name {
+        "type" => kind = Some(value.get().trim_matches('"')),
+        // A container that is to be made is an object. One that exists is its id.
+        "container" => is_stateful |= value.get().starts_with('"'),
+        _ => is_stateful |= STATEFUL.contains(&name) && is_set(value),
+    })
+    .filter(|()| !is_stateful)?;
+    let Some(mut kind) = kind else { return Some("") };
+    while let Some((name, version)) = kind.rsplit_once('_')
+        && version.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        kind = name;
+    }
+    HARMLESS_TOOLS.contains(&kind).then_some(kind)
 }

@@ -62,9 +62,6 @@ fn answered<B>(outcome: &Result<Response<B>, Error>) -> Option<usize> {
 #[tokio::test(start_paused = true)]
 async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {
     let spent = status(429).text(r#"{"error":{"code":"insufficient_quota"}}"#);
-    let hidden = status(200)
-        .header("content-type", "text/event-stream")
-        .text("data: {\"error\":{\"code\":529}}\n\n");
     // How the first endpoint fails, and whether a read and an unsafe write then reach the second.
     for (step, reads, writes) in [
         (refused(), true, true),
@@ -75,7 +72,6 @@ async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {
         (status(403), true, false),
         (status(500), true, false),
         (reset(), true, false),
-        (hidden, true, false),
         (status(400), false, false),
         (status(404), false, false),
     ] {
@@ -92,6 +88,17 @@ async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {
             assert_eq!(attempts(&outcome).endpoint(), Some(expected.into()));
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_before_a_models_first_token_sends_the_call_to_the_next_endpoint() {
+    let hidden = status(200)
+        .header("content-type", "text/event-stream")
+        .text("data: {\"error\":{\"code\":529}}\n\n");
+    let (inner, [_, second]) = mocks([&[hidden], &[status(200)]]);
+    let client = preset::llm().endpoints(Endpoints::ordered(numbered(2))).service(inner);
+    let outcome = client.request(to("POST", "http://s0/v1/chat/completions")).await;
+    assert_eq!((answered(&outcome), second.times()), (Some(1), vec![0]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -96,7 +96,9 @@ async fn a_hedge_that_waits_beneath_a_budget_does_not_spin() {
 
 #[tokio::test(start_paused = true)]
 async fn inference_that_can_act_on_the_world_is_not_hedged() {
-    for (body, copies) in [("{}", 2), (r#"{"mcp_servers":[{}]}"#, 1)] {
+    for (body, copies) in
+        [(r#"{"model":"m","messages":[{}]}"#, 2), ("{}", 1), (r#"{"mcp_servers":[{}]}"#, 1)]
+    {
         let request = request("POST /v1/messages").map(|_| body.to_owned());
         assert_eq!(race(request, 9, slow_then_fast()).await.2, copies);
     }

@@ -129,6 +129,26 @@ async fn inference_that_can_act_on_the_world_is_a_write() {
         ("/v1/responses", r#"{"prompt":{"id":"p"}}"#, false),
         ("/v1/responses", r#"{"tools":[{"type":"code_interpreter","container":"c"}]}"#, false),
         ("/v1/chat/completions", r#"{"tools":[{"type":"function"},{"type":"mcp"}]}"#, false),
+        ("/v1/messages", r#"{"thread":{"type":"continue","previous_message_id":"m"}}"#, false),
+        ("/v1/messages", r#"{"thread":{"type":"create"}}"#, true),
+        ("/openai/v1/responses", r#"{"agent_reference":{"name":"a"}}"#, false),
+        ("/agents/a/endpoint/protocols/openai/responses", r#"{"stream":false}"#, false),
+        ("/api/v1/chat", r#"{"integrations":["mcp/playwright"]}"#, false),
+        ("/api/chat", r#"{"integrations":["mcp/playwright"]}"#, false),
+        ("/v1/responses", r#"{"tools":[{"type":"azure_function"}]}"#, false),
+        ("/v1/responses", r#"{"tools":[{"type":"memory_search_preview"}]}"#, false),
+        ("/v1/responses", r#"{"tools":[{"type":"web_search_2025_08_26"}]}"#, true),
+        ("/v1/responses", r#"{"previous_response_id":"r"}"#, true),
+        (
+            "/v1/responses",
+            r#"{"previous_response_id":"r","tools":[{"type":"code_interpreter","container":{}}]}"#,
+            false,
+        ),
+        (
+            "/v1/responses",
+            r#"{"input":[{"type":"code_interpreter_call"}],"tools":[{"type":"code_interpreter"}]}"#,
+            false,
+        ),
         (gemini, r#"{"tools":[{"mcpServers":[{}]}]}"#, false),
         (gemini, r#"{"tools":[{"functionDeclarations":[]}]}"#, true),
         ("/v1/messages", r#"{"mcp_servers":[],"messages":[{"mcp_servers":[1]}]}"#, true),
@@ -137,6 +157,7 @@ async fn inference_that_can_act_on_the_world_is_a_write() {
         ("/v1/responses", r#"{"tools":[{"type":"code_interpreter","container":{}}]}"#, true),
         ("/v1/messages/count_tokens", r#"{"mcp_servers":[{"url":"u"}]}"#, true),
     ] {
+        let body = &body.replacen('{', r#"{"model":"m","input":"hi","#, 1);
         let request = || request(&format!("POST {path}")).map(|_| body.to_owned());
         assert_eq!(repeats(policy(), request(), status(500)).await, expected, "{body}");
         assert!(repeats(policy(), request(), status(429)).await);
@@ -161,5 +182,26 @@ async fn what_the_server_cannot_do_is_final() {
     for code in [403, 501, 505] {
         let client = tower_backstop::preset::batch().service(Mock::new([status(code)]));
         assert_eq!(tally(&client.request(get()).await), (1, NotTransient));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_general_path_is_inference_only_with_a_prompt() {
+    let policy = || exact().routes(Routes::inference());
+    let paths = ["/tickets/7/responses", "/tasks/7/completions", "/posts/7/moderations"];
+    for path in paths.into_iter().chain(["/v1/messages", "/api/chat", "/videos/7/embed"]) {
+        for (body, expected) in [
+            (r#"{"text":"Thanks, closing this."}"#, false),
+            (r#"{"to":"555","messages":["hi"]}"#, false),
+            (r#"{"model":"X200","fault":"it leaks"}"#, false),
+            ("to=555&text=hi", false),
+            ("", false),
+            (r#"{"model":"m","input":"hi"}"#, true),
+            (r#"{"messages":[{}],"max_tokens":9}"#, true),
+            (r#"{"prompt":"hi"}"#, true),
+        ] {
+            let request = request(&format!("POST {path}")).map(|_| body.to_owned());
+            assert_eq!(repeats(policy(), request, status(500)).await, expected, "{path} {body}");
+        }
     }
 }

@@ -280,3 +280,25 @@ fn our_error_is_found_inside_anyhow() {
         assert_eq!(Error::find(error.as_ref()).map(Error::kind), Some(ErrorKind::Connect));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_models_name_on_a_models_route_is_logged() {
+    let long = format!(r#"{{"model":"{}"}}"#, "x".repeat(161));
+    for (line, body, label) in [
+        (
+            "POST /v1/chat/completions",
+            r#"{"model":"org/m-1.5:7b"}"#,
+            "http://server:80 org/m-1.5:7b",
+        ),
+        ("POST /v1beta/models/g:generateContent", "", "http://server:80 g"),
+        ("POST /v1/chat/completions", &long, "http://server:80"),
+        ("POST /v1/chat/completions", r#"{"model":"my own words"}"#, "http://server:80"),
+        ("POST /cars", r#"{"model":"secret"}"#, "http://server:80"),
+        ("GET /endpoints/secret", "", "http://server:80"),
+    ] {
+        let client = preset::batch().max_attempts(1).service(Mock::new([status(429).hint("9")]));
+        let request = request(line).map(|_| body.to_owned());
+        let log = traced(async { drop(client.request(request).await) }).await;
+        assert!(log.contains(&format!("throttle changed upstream={label:?}")), "{log}");
+    }
+}

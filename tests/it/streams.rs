@@ -10,6 +10,7 @@ const MESSAGE_START: &str = "event: message_start\ndata: {\"type\":\"message_sta
 const OVERLOADED: &str =
     "event: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"}}\n\n";
 const TOKEN: &str = "event: content_block_delta\ndata: {\"type\":\"content_block_delta\",\"delta\":{\"text\":\"é\"}}\n\n";
+const PROMPT: &str = r#"{"model":"m","messages":[{}]}"#;
 const ROLE: &str = r#"{"choices":[{"delta":{"role":"assistant","content":"","refusal":null},"finish_reason":null}]}"#;
 const CREATED: &str =
     r#"{"type":"response.created","response":{"error":null,"tools":[{"type":"server_error"}]}}"#;
@@ -133,6 +134,8 @@ async fn some_streams_are_not_held() {
         (llm().wait_for_content(false), chat(), step()),
         (preset::api(), chat().with(Repeat::Read), step()),
         (llm(), chat().with(Repeat::Unsafe), step()),
+        (llm(), request("GET /v1/events"), step()),
+        (llm(), request("POST /feed").with(Repeat::Read), step()),
         (llm(), chat(), step().header("content-encoding", "gzip")),
         (llm(), chat(), stream([data(": ping\n\n".repeat(140_000)), Wait(9), data(OVERLOADED)])),
     ] {
@@ -202,7 +205,8 @@ async fn it_works_over_real_clients() {
     let preset = || llm().max_backoff(ms(5));
     for http2 in [false, true] {
         let server = net::Server::mock(&steps()).await;
-        let request = request(&format!("POST {}", server.url("/v1/messages")));
+        let request =
+            request(&format!("POST {}", server.url("/v1/messages"))).map(|_| PROMPT.to_owned());
         assert_eq!(
             text(preset().service(net::client(http2)).request(request).await.unwrap())
                 .await
@@ -217,7 +221,7 @@ async fn it_works_over_real_clients() {
         assert_eq!(
             client
                 .post(server.url("/v1/messages"))
-                .body("{}")
+                .body(PROMPT)
                 .send()
                 .await
                 .unwrap()
@@ -256,4 +260,14 @@ async fn an_error_after_an_inner_object_of_the_json_is_found() {
     let mock = Mock::new([status(200).body(body), status(200)]);
     let outcome = llm().service(mock).request(request("POST /v1/chat/completions")).await;
     assert_eq!(tally(&outcome), (2, Success));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_is_held_on_any_route_that_is_repeatable() {
+    for path in ["/my/model", "/api/generate", "/v1/completions", "/completion"] {
+        let request = request(&format!("POST {path}")).map(|_| PROMPT.to_owned());
+        let mock = Mock::new([stream([data(OVERLOADED)]), stream([data(TOKEN)])]);
+        let policy = exact().wait_for_content(true).assume_repeatable();
+        assert_eq!(tally(&stack(secs(9), policy, mock).request(request).await), (2, Success));
+    }
 }

@@ -260,7 +260,9 @@ fn waiters_go_on_when_the_runtime_that_started_the_queue_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn each_model_has_its_own_limit() {
-    let in_body = |model| post().map(|_| format!(r#"{{"model":"{model}"}}"#));
+    let in_body = |model| {
+        request("POST /models/chat/completions").map(|_| format!(r#"{{"model":"{model}"}}"#))
+    };
     let in_path = |form: &str, model| request(&form.replace("NAME", model));
     let forms =
         ["POST /v1beta/models/NAME:generateContent", "POST /openai/deployments/NAME/embeddings"];

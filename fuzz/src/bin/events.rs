@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         });
         let mut stop = None;
         on_time(async {
-            let request = Request::post("/v1/messages").body(String::new()).unwrap();
+            let request = Request::post("/v1/chat/completions").body(String::new()).unwrap();
             if let Ok(response) =
                 preset::llm().budget(BUDGET).service(server).request(request).await
             {

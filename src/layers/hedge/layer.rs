@@ -4,14 +4,16 @@ use crate::core::sync::lock;
 use crate::layers::policy::KeyFn;
 use crate::limits::table::Table;
 use crate::protocol::body::{Replay, ReplayBody};
+use crate::protocol::origin::origin;
 use crate::protocol::repeat::{DeclaredBeneath, Repeat, strictest};
-use crate::protocol::{origin::origin, routes::Routes};
+use crate::protocol::routes::{Content, Routes};
 use crate::providers::prompt::Prompt;
 use bytes::Bytes;
 use http::header::UPGRADE;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
+use std::cell::LazyCell;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
@@ -63,8 +65,8 @@ impl HedgeLayer {
     /// Whether a request that has a [`history`](Self::history) is still a read, now that its body is
     /// known and a retry layer beneath has seen it.
     pub(super) fn is_read(&self, head: &Parts, body: &Replay) -> bool {
-        let has_effects = || body.bytes().is_none_or(|body| Prompt::read(&body).has_effects);
-        let own = Repeat::declared(head, &self.settings.routes, has_effects);
+        let content = LazyCell::new(|| body.bytes().map(|body| Prompt::read(&body).content));
+        let own = Repeat::declared(head, &self.settings.routes, || content.unwrap_or_default());
         let beneath = head.extensions.get().and_then(DeclaredBeneath::get);
         strictest([own, beneath]).map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read)
     }
@@ -72,7 +74,7 @@ impl HedgeLayer {
     /// The history of a request's key, if the request is a read.
     fn history(&self, head: &Parts) -> Option<Arc<Mutex<History>>> {
         // A body that could change the answer is read only if a hedge falls due.
-        let declared = Repeat::declared(head, &self.settings.routes, || false);
+        let declared = Repeat::declared(head, &self.settings.routes, || Content::Prompt);
         let read = declared.map_or(head.method.is_safe(), |repeat| repeat == Repeat::Read);
         (read && !head.headers.contains_key(UPGRADE)).then(|| {
             let key = self.settings.key.as_ref().map_or_else(|| origin(head), |key| key(head));

@@ -178,8 +178,8 @@ macro_rules! setters {
         /// Sets whether a model's stream is held until its first content, so that [an error before
         /// that](crate::guide::streams) can be retried.
         ///
-        /// It applies only to repeatable requests. It also finds errors in the JSON of a buffered
-        /// 200. It is off by default.
+        /// It applies only to repeatable requests that generate text. It also finds errors in the
+        /// JSON of a buffered 200. It is off by default.
         pub fn wait_for_content(self, wait: bool) -> Self {
             self.edit(move |s| s.values.wait_for_content = wait)
         }

@@ -3,8 +3,8 @@ use super::download::Download;
 use super::reopen::{Opener, opener};
 use crate::core::attempts::{Attempts, StopReason};
 use crate::protocol::body::{Replay, ReplayBody, Unbuffered};
-use crate::protocol::redirect;
 use crate::protocol::repeat::{DeclaredBeneath, Repeat};
+use crate::protocol::{redirect, routes::Content};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body::Body;
@@ -78,7 +78,7 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         redirect::rejoin(&mut request);
         let (mut head, body) = request.into_parts();
-        let once = Repeat::declared(&head, &[], || false).is_some_and(Repeat::is_unsafe);
+        let once = Repeat::declared(&head, &[], || Content::Other).is_some_and(Repeat::is_unsafe);
         let resumable = head.method == Method::GET && body.is_end_stream() && !once;
         if resumable {
             head.extensions.insert(Unbuffered(Download::is_resumable));

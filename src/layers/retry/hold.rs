@@ -66,6 +66,7 @@ impl Hold {
         if values.wait_for_content
             && status == StatusCode::OK
             && has_events(call, headers)
+            && call.request.generates()
             && call.may_repeat(Reach::MayHaveRun)
         {
             return Some(Self {

@@ -6,11 +6,10 @@ use crate::core::failure::{Failure, Reach};
 use crate::core::{attempts::Cause, time::seconds};
 use crate::layers::policy::{Outcome, Verdict};
 use crate::limits::throttle::Reset;
-use crate::protocol::body::{ResponseBody, is_stream};
+use crate::protocol::body::ResponseBody;
 use crate::protocol::classify::{self, Redirected, Reply};
 use crate::protocol::{grpc, repeat};
 use crate::providers;
-use http::header::CONTENT_TYPE;
 use http::{Method, Response, StatusCode};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -33,8 +32,7 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
             ),
             None => {
                 // The reply to a GET may be the record of a response that failed long ago.
-                let from_model = values.wait_for_content
-                    && (head.method == Method::POST || is_stream(reply.headers.get(CONTENT_TYPE)));
+                let from_model = values.wait_for_content && head.method == Method::POST;
                 let findings = (values.read_error_bodies || from_model)
                     .then(|| providers::errors::read(head.uri.path(), reply, from_model));
                 let mut findings = findings.unwrap_or_default();

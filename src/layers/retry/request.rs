@@ -3,8 +3,9 @@
 use crate::core::deadline::Deadline;
 use crate::limits::throttle::{Demand, Priority, TokenCost};
 use crate::protocol::body::{Replay, ReplayBody, is_stream};
+use crate::protocol::grpc::GrpcCall;
 use crate::protocol::repeat::{Repeat, TablesAbove};
-use crate::protocol::{grpc::GrpcCall, routes::Routes};
+use crate::protocol::routes::{Content, Routes};
 use crate::providers;
 use crate::providers::prompt::{self, Prompt};
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -61,16 +62,23 @@ impl Original {
         })
     }
 
-    /// What its mark or one of `tables` says of sending it twice.
-    pub(super) fn declared(&self, tables: &[Routes]) -> Option<Repeat> {
-        Repeat::declared(&self.head, tables, || {
-            self.prompt().is_none_or(|prompt| prompt.has_effects)
-        })
+    fn content(&self) -> Content {
+        self.prompt().map_or(Content::Effects, |prompt| prompt.content)
     }
 
-    /// The model that its path or its body names.
+    /// What its extensions or one of `tables` say of sending it twice.
+    pub(super) fn declared(&self, tables: &[Routes]) -> Option<Repeat> {
+        Repeat::declared(&self.head, tables, || self.content())
+    }
+
+    /// The model that its path or its body names, if it is on a model's route.
     pub(super) fn model(&self) -> Option<&str> {
-        providers::model_in(self.head.uri.path()).or_else(|| self.prompt()?.model.as_deref())
+        providers::model(&self.head, || self.prompt())
+    }
+
+    /// Whether it asks a model to generate text.
+    pub(super) fn generates(&self) -> bool {
+        providers::generates(&self.head, || self.content())
     }
 
     pub(super) fn demand(&self, priority: Priority) -> Demand {

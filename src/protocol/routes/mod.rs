@@ -36,8 +36,26 @@ pub struct Routes {
 struct Route {
     pattern: Pattern,
     repeat: Repeat,
-    /// Whether a body that asks for effects makes it [`Repeat::Unsafe`].
-    depends_on_body: bool,
+    traits: Traits,
+}
+
+/// What sets a route of a model API apart.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traits {
+    /// Whether it generates text, which it may stream, and may use tools.
+    pub(crate) generates: bool,
+    /// Whether other APIs have writes at such a path, so that it applies only to a prompt.
+    pub(crate) is_ambiguous: bool,
+}
+
+/// What a request's body is, as far as a route depends on that.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Content {
+    Prompt,
+    /// It asks for something that has effects, or cannot be read and so may.
+    #[default]
+    Effects,
+    Other,
 }
 
 impl Routes {
@@ -71,34 +89,54 @@ impl Routes {
                      segment, as in \"POST /items/*/search\""
                 )
             })?;
-            Arc::make_mut(&mut self.routes).push(Route { pattern, repeat, depends_on_body: false });
+            Arc::make_mut(&mut self.routes).push(Route {
+                pattern,
+                repeat,
+                traits: Traits::default(),
+            });
         }
         Ok(self)
     }
 
     /// Looks up a route in the table. For a route whose safety depends on the request body, this
-    /// assumes a body with no side effects.
+    /// assumes a prompt with no side effects.
     pub fn get(&self, method: &Method, path: &str) -> Option<Repeat> {
-        self.judge(method, path, || false)
+        self.judge(method, path, || Content::Prompt)
     }
 
     pub(crate) fn judge(
         &self,
         method: &Method,
         path: &str,
-        has_effects: impl Fn() -> bool,
+        content: impl Fn() -> Content,
     ) -> Option<Repeat> {
-        let matching = self.routes.iter().filter(|route| route.pattern.matches(method, path));
-        let route = matching.max_by_key(|route| route.pattern.specificity())?;
-        Some(if route.depends_on_body && has_effects() { Repeat::Unsafe } else { route.repeat })
+        let (repeat, traits) = self.find(method, path, &content)?;
+        let has_effects =
+            (traits.generates || traits.is_ambiguous) && content() == Content::Effects;
+        Some(if has_effects { Repeat::Unsafe } else { repeat })
     }
 
-    /// Adds routes that are reads, unless the request's body asks for something that has effects.
-    pub(crate) fn with_generation(self, routes: &[&str]) -> Self {
+    /// The route that a request takes, whatever effects its body asks for.
+    pub(crate) fn find(
+        &self,
+        method: &Method,
+        path: &str,
+        content: impl Fn() -> Content,
+    ) -> Option<(Repeat, Traits)> {
+        let matching = self.routes.iter().filter(|route| {
+            route.pattern.matches(method, path)
+                && !(route.traits.is_ambiguous && content() == Content::Other)
+        });
+        let route = matching.max_by_key(|route| route.pattern.specificity())?;
+        Some((route.repeat, route.traits))
+    }
+
+    /// Adds reads of a model API.
+    pub(crate) fn with_traits(self, traits: Traits, routes: &[&str]) -> Self {
         let (known, mut table) = (self.routes.len(), self.with(Repeat::Read, routes));
-        Arc::make_mut(&mut table.routes)[known..]
-            .iter_mut()
-            .for_each(|route| route.depends_on_body = true);
+        for route in &mut Arc::make_mut(&mut table.routes)[known..] {
+            route.traits = traits;
+        }
         table
     }
 }

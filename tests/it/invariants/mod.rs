@@ -306,8 +306,11 @@ fn check(setup: Setup, call: &Call, visits: &[&Visit]) -> Result<(), &'static st
         "a complete reply is exact",
     )?;
     if let Some(attempts) = call.attempts {
+        // Only the model's route is generation, and a redirect leads away from it.
         let is_held = setup.waits_for_content
-            && (call.mark == Some(Repeat::Read) || (call.mark.is_none() && declared));
+            && call.has_effects
+            && call.mark == Some(Repeat::Read)
+            && hops == 0;
         let hides_error = call.reply.as_deref() == Some(ERROR_EVENTS)
             && attempts.stop_reason() == StopReason::Success;
         ensure(!(is_held && hides_error), "an error before any content is no success")?;
