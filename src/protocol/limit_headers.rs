@@ -143,7 +143,8 @@ fn ietf(headers: &HeaderMap) -> impl Iterator<Item = Reading> {
     let lines = |name| headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
     let items = move |name| {
         lines(name).flat_map(|line| {
-            line.split_inclusive(move |c| c == ',' && !line.contains("remaining="))
+            let is_list = !line.contains("remaining=");
+            line.split_inclusive(move |c| c == ',' && is_list)
         })
     };
     fn parameter<'a>(item: &'a str, names: &[&str]) -> Option<&'a str> {

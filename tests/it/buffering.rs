@@ -177,3 +177,31 @@ async fn json_of_unknown_length_is_held_until_its_first_value_is_complete() {
         assert_eq!(next(response.body_mut()).await.unwrap(), "\n  {\"a\":\"}\"}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn json_that_ends_cleanly_in_the_middle_of_its_value_is_cut() {
+    let api = || tower_backstop::preset::api().jitter(0.0);
+    for start in [r#"{"data":[1,2,"#, r#" [{"a":"}]"#, "[tru", "{"] {
+        for end in [vec![], vec![Trailers]] {
+            let cut = status(200).body([vec![data(start), Wait(1)], end].concat());
+            let client = api().service(Mock::new([cut.clone(), status(200).text("{}")]));
+            assert_eq!(text(client.request(get()).await.unwrap()).await.unwrap(), "{}");
+            let error = api().service(Mock::new([cut.clone()])).request(post()).await.unwrap_err();
+            assert_eq!(
+                (error.kind(), error.attempts().may_have_run()),
+                (ErrorKind::ResponseBody, true)
+            );
+        }
+    }
+    // It is too long to buffer, so the error comes at the end of the body.
+    let long = status(200).body([data("[1,2,"), Wait(1), data("3,")]);
+    let response = api().buffer_response(4).service(Mock::new([long])).request(get()).await;
+    assert_eq!(text(response.unwrap()).await.unwrap_err().kind(), ErrorKind::ResponseBody);
+
+    for (code, whole) in
+        [(200, "[warning: low disk"), (200, " "), (200, ""), (200, "7"), (206, "[1,")]
+    {
+        let response = api().service(Mock::new([status(code).text(whole)])).request(get()).await;
+        assert_eq!(text(response.unwrap()).await.unwrap(), whole);
+    }
+}

@@ -53,6 +53,10 @@ async fn a_transient_error_or_an_end_before_any_content_is_retried() {
         format!("\u{feff}{MESSAGE_START}{OVERLOADED}"),
         OVERLOADED.replace("overloaded_error", "api_error").trim_end().into(),
         MESSAGE_START.into(),
+        r#"data: {"choices":[{"delta":{"content":"Hel"#.into(),
+        format!("{MESSAGE_START}{}", &TOKEN[..60]),
+        "data: Hel".into(),
+        r#"{"response":"Hel"#.into(),
         sse(&[ROLE, r#"{"error":{"message":"m","type":"server_error","code":null}}"#]),
         sse(&[
             CREATED,
@@ -270,4 +274,16 @@ async fn a_prompt_is_held_on_any_route_that_is_repeatable() {
         let policy = exact().wait_for_content(true).assume_repeatable();
         assert_eq!(tally(&stack(secs(9), policy, mock).request(request).await), (2, Success));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_models_json_that_ends_early_is_cut() {
+    let json = |body: Vec<Piece>| status(200).header("content-type", "application/json").body(body);
+    let mock = Mock::new([json(vec![data("\n  \n")]), json(vec![data("{}")])]);
+    let outcome = llm().service(mock).request(request("POST /v1/chat/completions")).await;
+    assert_eq!(tally(&outcome), (2, Success));
+
+    let mock = Mock::new([json(vec![data(r#"[{"text":"a"}"#), Wait(1), data(",")])]);
+    let response = llm().service(mock).request(chat()).await.unwrap();
+    assert_eq!(text(response).await.unwrap_err().kind(), ErrorKind::ResponseBody);
 }

@@ -118,8 +118,9 @@ where
                     if response.status() == StatusCode::MISDIRECTED_REQUEST {
                         sent.connection.iter().for_each(Connection::retire);
                     }
-                    *this.hold = Hold::new(call, &response);
-                    *outcome = Some(Ok(response.map(ResponseBody::new)));
+                    let mut response = response.map(ResponseBody::new);
+                    *this.hold = Hold::new(call, &mut response);
+                    *outcome = Some(Ok(response));
                 }
                 Err(source) => {
                     let (error, failure) = sent.failed(call, source.into());

@@ -40,7 +40,7 @@ enum Rule {
     /// All of its declared length.
     Length,
     /// The first value of JSON whose length is unknown. What follows that is a stream.
-    Json(FirstValue),
+    Json,
     /// The first event of a stream that is content or an error.
     Content(Box<Events>),
 }
@@ -48,7 +48,19 @@ enum Rule {
 impl Hold {
     /// How `response` is held, if it is.
     #[inline]
-    pub(super) fn new<B: Body>(call: &Call, response: &Response<B>) -> Option<Self> {
+    pub(super) fn new<B: Body<Error: Into<BoxError>>>(
+        call: &Call,
+        response: &mut Response<ResponseBody<B>>,
+    ) -> Option<Self> {
+        let hold = Self::choose(call, response)?;
+        if matches!(hold.rule, Rule::Json | Rule::Content(_)) && is_bare_json(response) {
+            response.body_mut().read_ahead().expect_json();
+        }
+        Some(hold)
+    }
+
+    #[inline]
+    fn choose<B: Body>(call: &Call, response: &Response<B>) -> Option<Self> {
         let (values, request) = (&call.settings.values, &call.request.head);
         let (status, headers, body) = (response.status(), response.headers(), response.body());
         if status.as_u16() >= 400 {
@@ -86,11 +98,10 @@ impl Hold {
         {
             return None;
         }
-        let rule = if body.size_hint().exact().is_some() || headers.contains_key(CONTENT_LENGTH) {
+        let rule = if has_length(response) {
             Rule::Length
-        } else if may_be_json(headers.get(CONTENT_TYPE)) && !headers.contains_key(CONTENT_ENCODING)
-        {
-            Rule::Json(FirstValue::default())
+        } else if is_bare_json(response) {
+            Rule::Json
         } else {
             return None;
         };
@@ -102,7 +113,7 @@ impl Hold {
     pub(super) fn fails_at_deadline(&self, call: &Call, headers: &HeaderMap) -> bool {
         let is_stream = match self.rule {
             Rule::ErrorBody => return false,
-            Rule::Length | Rule::Json(_) => call.request.gets_stream(headers),
+            Rule::Length | Rule::Json => call.request.gets_stream(headers),
             Rule::Content(_) => false,
         };
         call.deadline.and_then(|deadline| deadline.of_body(|| is_stream)) == call.head_deadline()
@@ -123,6 +134,7 @@ impl Hold {
             watched(&call.permit, cx, |cx| body.as_mut().poll_fill(cx, self.limit)).is_ready();
         let (is_whole, is_stream) =
             (stopped && !body.has_failed(), matches!(self.rule, Rule::Content(_)));
+        let is_blank = body.json().map_or(body.data().is_empty(), FirstValue::is_blank);
         let enough = match &mut self.rule {
             Rule::ErrorBody if stopped => true,
             Rule::ErrorBody => return self.until.map_or(Poll::Pending, alarm::poll_until).map(Ok),
@@ -130,12 +142,16 @@ impl Hold {
                 finds_content(events, body.as_mut()) || (is_whole && !body.has_ended())
             }
             Rule::Length => is_whole || call.request.asks_for_stream(),
-            Rule::Json(value) => {
-                let is_first_value = !is_whole && !value.is_incomplete(body.data());
+            Rule::Json => {
+                let is_first_value = !is_whole && body.json().is_some_and(FirstValue::has_ended);
                 if is_first_value && body.data().trim_ascii_end().ends_with(b"}") {
                     body.as_mut().end_message();
                 }
-                is_first_value || is_whole || call.request.asks_for_stream()
+                // A model sends white space to keep the connection open, and never as its answer.
+                let is_filler = || is_blank && !body.data().is_empty() && call.request.generates();
+                is_first_value
+                    || (is_whole && !(body.has_ended() && is_filler()))
+                    || call.request.asks_for_stream()
             }
         };
         if enough {
@@ -148,8 +164,8 @@ impl Hold {
         if self.until.is_none() || body.progress() != before {
             self.until = expiry(Instant::now(), values.idle_timeout(|| is_stream));
         }
-        let content_due = expiry(sent, values.first_content_timeout)
-            .filter(|_| is_stream || body.data().trim_ascii().is_empty());
+        let content_due =
+            expiry(sent, values.first_content_timeout).filter(|_| is_stream || is_blank);
         if call.poll_timeout(content_due).is_ready() {
             return Poll::Ready(Err(
                 Error::new(ErrorKind::AttemptTimeout).detail("no content came")
@@ -158,6 +174,19 @@ impl Hold {
         ready!(call.poll_timeout(self.until));
         Poll::Ready(Err(Error::new(ErrorKind::IdleTimeout)))
     }
+}
+
+fn has_length<B: Body>(response: &Response<B>) -> bool {
+    response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH)
+}
+
+/// Whether the body may be JSON from its start, with nothing but its text to show where it ends.
+fn is_bare_json<B: Body>(response: &Response<B>) -> bool {
+    let headers = response.headers();
+    !has_length(response)
+        && may_be_json(headers.get(CONTENT_TYPE))
+        && !headers.contains_key(CONTENT_ENCODING)
+        && response.status() != StatusCode::PARTIAL_CONTENT
 }
 
 /// Whether the response is a stream in a form whose events can be read.

@@ -9,13 +9,17 @@ pub(crate) struct FirstValue {
     in_string: bool,
     escaped: bool,
     ended: bool,
+    /// Whether it has met a character that JSON cannot have, as in a log line that begins with `[`.
+    is_other_text: bool,
 }
 
 impl FirstValue {
-    /// Whether `body` is the start of an object or an array that has not closed yet. Each call's
-    /// `body` extends that of the one before.
-    pub(crate) fn is_incomplete(&mut self, body: &[u8]) -> bool {
-        while let Some(&byte) = body.get(self.scanned).filter(|_| !self.ended) {
+    /// Reads the next bytes of the body, up to the end of the value.
+    pub(crate) fn scan(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            if self.ended {
+                return;
+            }
             self.scanned += 1;
             match byte {
                 _ if self.escaped => self.escaped = false,
@@ -25,31 +29,45 @@ impl FirstValue {
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' if self.depth > 1 => self.depth -= 1,
                 b'}' | b']' => self.ended = true,
-                _ => self.ended = self.depth == 0,
+                _ if self.depth == 0 => self.ended = true,
+                b'0'..=b'9' | b',' | b':' | b'.' | b'-' | b'+' => {}
+                _ => self.is_other_text |= !b"truefalsenullENaInfinity".contains(&byte),
             }
         }
-        !self.ended
     }
 
-    /// The length of the value, with any space before it, once it is complete.
+    /// Whether the value has closed, or has turned out to be neither an object nor an array.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Whether there has been nothing but white space.
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.ended && self.depth == 0
+    }
+
+    /// Whether a body that ended here would be cut in the middle of an object or an array.
+    pub(crate) fn is_open(&self) -> bool {
+        !self.ended && self.depth > 0 && !self.is_other_text
+    }
+
+    /// How much has been read. Once the value has ended, that is its length and any space before it.
     pub(crate) fn len(&self) -> usize {
         self.scanned
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_ends_at_its_last_byte_wherever_it_is_split() {
-        for json in ["{}", " \n[[],{}]", r#"{"a":"}\"]","b":["\\",1]}"#, "d", "\"", "}"] {
-            let (text, mut value) = (format!("{json}{{"), FirstValue::default());
-            for end in 0..=text.len() {
-                let expected = end < json.len();
-                assert_eq!(value.is_incomplete(&text.as_bytes()[..end]), expected, "{json}");
-                assert_eq!(FirstValue::default().is_incomplete(&text.as_bytes()[..end]), expected);
-            }
+#[test]
+fn a_value_ends_at_its_last_byte_wherever_it_is_split() {
+    for json in ["{}", " \n[[],{}]", r#"{"a":"}\"]","b":["\\",1]}"#, "d", "\"", "}"] {
+        let text = format!("{json}{{");
+        for split in 0..=text.len() {
+            let (mut value, (start, rest)) =
+                (FirstValue::default(), text.as_bytes().split_at(split));
+            value.scan(start);
+            assert_eq!(value.has_ended(), split >= json.len(), "{json}");
+            value.scan(rest);
+            assert_eq!((value.has_ended(), value.len()), (true, json.len()), "{json}");
         }
     }
 }

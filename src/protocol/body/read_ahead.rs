@@ -2,6 +2,7 @@
 //!
 //! Whatever was read, be it data, trailers or an error, is given back in its order.
 
+use super::FirstValue;
 use crate::core::error::{Error, ErrorKind};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http::HeaderMap;
@@ -22,6 +23,8 @@ pin_project! {
         read: usize,
         // What the response is judged by, if that is not its whole body: its first value or event.
         message: Option<Bytes>,
+        // Of JSON with no declared length, where only the text itself can show that it was cut.
+        json: Option<FirstValue>,
         trailers: Option<HeaderMap>,
         error: Option<BoxError>,
         #[pin]
@@ -32,7 +35,25 @@ pin_project! {
 impl<B> ReadAhead<B> {
     pub(super) fn new(rest: Option<B>) -> Self {
         let (first, joined) = Default::default();
-        Self { first, joined, read: 0, message: None, trailers: None, error: None, rest }
+        Self {
+            first,
+            joined,
+            read: 0,
+            message: None,
+            json: None,
+            trailers: None,
+            error: None,
+            rest,
+        }
+    }
+
+    /// Makes the body fail if it ends inside its first JSON value. Call it before anything is read.
+    pub(crate) fn expect_json(self: Pin<&mut Self>) {
+        *self.project().json = Some(FirstValue::default());
+    }
+
+    pub(crate) fn json(&self) -> Option<&FirstValue> {
+        self.json.as_ref()
     }
 
     /// Grows with every frame.
@@ -105,6 +126,11 @@ impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
                         this.joined.put(mem::take(this.first));
                         this.joined.put(data);
                     }
+                    if let Some(json) = this.json {
+                        let all =
+                            if this.joined.is_empty() { &this.first[..] } else { &this.joined[..] };
+                        json.scan(&all[all.len() - len..]);
+                    }
                     *this.read = this.read.saturating_add(len.max(1));
                     if !rest.is_end_stream() {
                         continue;
@@ -116,6 +142,7 @@ impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
             }
             // Dropping it now is what frees the connection.
             this.rest.set(None);
+            *this.error = this.error.take().or_else(|| cut(this.json));
         }
         Poll::Ready(())
     }
@@ -136,11 +163,21 @@ impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
     pub(super) fn poll_rest(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.project();
-        match this.rest.as_pin_mut() {
-            Some(rest) => rest.poll_frame(cx).map_err(Into::into),
-            None => Poll::Ready(this.error.take().map(Err)),
+        let Some(rest) = this.rest.as_pin_mut() else {
+            return Poll::Ready(this.error.take().map(Err));
+        };
+        let next = ready!(poll_bytes(rest, cx));
+        match next.as_ref().map(|frame| frame.as_ref().map(Frame::data_ref)) {
+            Some(Ok(Some(data))) => {
+                if let Some(json) = this.json {
+                    json.scan(data);
+                }
+                Poll::Ready(next)
+            }
+            Some(Err(_)) => Poll::Ready(next),
+            _ => Poll::Ready(cut(this.json).map(Err).or(next)),
         }
     }
 
@@ -148,6 +185,7 @@ impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
         self.data().is_empty()
             && self.trailers.is_none()
             && self.error.is_none()
+            && !self.json.as_ref().is_some_and(FirstValue::is_open)
             && self.rest.as_ref().is_none_or(Body::is_end_stream)
     }
 
@@ -164,4 +202,19 @@ impl<B: Body<Error: Into<BoxError>>> ReadAhead<B> {
         }
         hint
     }
+}
+
+/// The error of a body that has ended, if that was inside its JSON.
+fn cut(json: &mut Option<FirstValue>) -> Option<BoxError> {
+    json.take_if(|json| json.is_open())?;
+    Some(Error::new(ErrorKind::ResponseBody).detail("ended in the middle of its JSON").into())
+}
+
+#[inline]
+pub(super) fn poll_bytes<B: Body<Error: Into<BoxError>>>(
+    body: Pin<&mut B>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
+    body.poll_frame(cx).map_ok(|frame| frame.map_data(to_bytes)).map_err(Into::into)
 }

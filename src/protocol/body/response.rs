@@ -1,13 +1,13 @@
 //! The response body that the caller receives.
 
-use super::read_ahead::ReadAhead;
+use super::read_ahead::{ReadAhead, poll_bytes};
 use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::time::{earlier, expiry};
 use crate::limits::throttle::{Permit, watched};
 use crate::protocol::origin::{Upstream, port};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http::Uri;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
@@ -143,7 +143,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         }
         let poll =
             watched(this.permit, cx, |cx| match (this.direct.as_pin_mut(), this.ahead.as_mut()) {
-                (Some(body), _) => body.poll_frame(cx).map_err(Into::into),
+                (Some(body), _) => poll_bytes(body, cx),
                 (None, Some(ahead)) => ahead.as_mut().poll_rest(cx),
                 (None, None) => Poll::Ready(None),
             });
@@ -152,7 +152,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
                 let waited = self.as_mut().project().waiting_until.take().is_some();
                 Some(match !waited && frame.is_data() && self.is_late() {
                     true => Err(self.time_out(ErrorKind::DeadlineExceeded)),
-                    false => Ok(frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
+                    false => Ok(frame),
                 })
             }
             Poll::Ready(Some(Err(error))) => Some(Err(self.fail(Error::of_body(error)))),
