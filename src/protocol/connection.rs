@@ -2,8 +2,9 @@
 //!
 //! Dropping an attempt closes an HTTP/1 connection, but on HTTP/2 it only resets one stream.
 
-use http::{Request, Version};
-use hyper_util::client::legacy::connect::{CaptureConnection, Connected, capture_connection};
+use crate::core::attempts::Cause;
+use http::{Request, Uri, Version};
+use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -11,8 +12,9 @@ use tokio::time::Instant;
 
 /// A transport that can replace its connections.
 pub(crate) trait Pool: Send + Sync {
-    /// Stops using the connection of a request that was sent at `sent` and has timed out.
-    fn retire(&self, sent: Instant);
+    /// Stops using the connection of a request for `uri`, if `cause` shows it to be useless. The request
+    /// was sent, or its response began, at `heard`.
+    fn retire(&self, uri: &Uri, heard: Instant, cause: Cause);
 }
 
 /// A request extension: the transport is one of this crate's, and follows no redirects.
@@ -49,13 +51,13 @@ impl Versions {
 /// The connection that one request goes out on.
 pub(crate) enum Connection {
     HyperUtil(CaptureConnection),
-    Own(OwnTransport, Instant),
+    Own(Box<(OwnTransport, Uri, Instant)>),
 }
 
 impl Connection {
     pub(crate) fn watch<B>(request: &mut Request<B>, now: Instant) -> Option<Self> {
         if let Some(transport) = request.extensions().get::<OwnTransport>() {
-            return Some(Self::Own(transport.clone(), now));
+            return Some(Self::Own(Box::new((transport.clone(), request.uri().clone(), now))));
         }
         // A request has room for one capture, and the caller's own comes first.
         let theirs = mem::take(request.extensions_mut());
@@ -64,13 +66,25 @@ impl Connection {
         (request.extensions().len() > before).then_some(Self::HyperUtil(capture))
     }
 
+    /// Notes that the response head has arrived.
+    pub(crate) fn answered(&mut self) {
+        if let Self::Own(own) = self {
+            own.2 = Instant::now();
+        }
+    }
+
     /// Takes the connection out of its pool. Streams that are open on it go on.
-    pub(crate) fn retire(&self) {
+    pub(crate) fn retire(&self, cause: Cause) {
         match self {
             Self::HyperUtil(capture) => {
-                capture.connection_metadata().iter().for_each(Connected::poison)
+                if let Some(connected) = &*capture.connection_metadata() {
+                    connected.poison();
+                }
             }
-            Self::Own(OwnTransport(pool), sent) => pool.retire(*sent),
+            Self::Own(own) => {
+                let (OwnTransport(pool), uri, heard) = &**own;
+                pool.retire(uri, *heard, cause);
+            }
         }
     }
 }

@@ -1,54 +1,115 @@
 //! The parts of a request that must not reach another origin.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-pub(crate) const HEADERS: [&str; 11] = [
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "api-key",
-    "apikey",
-    "x-api-key",
-    "x-auth-token",
-    "x-goog-api-key",
-    "x-amz-security-token",
-    "x-chroma-token",
-    "ocp-apim-subscription-key",
-];
-
-/// Query parameters, in lower case and without `-` or `_`.
-const PARAMETERS: [&str; 14] = [
+/// Words that make a name a credential's.
+const SECRETS: [&str; 17] = [
     "key",
-    "apikey",
     "token",
-    "accesstoken",
-    "authtoken",
-    "authorization",
-    "password",
     "secret",
-    "clientsecret",
-    "subscriptionkey",
+    "auth",
+    "authorization",
+    "authentication",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "credentials",
+    "signature",
     "sig",
-    "xamzsignature",
-    "xamzcredential",
-    "xamzsecuritytoken",
+    "cookie",
+    "session",
+    "jwt",
+    "bearer",
 ];
 
-/// Removes the usual credential headers, and any header whose value is marked sensitive.
+/// Words that are often joined to one of those with nothing between, as in `apikey`.
+const PREFIXES: [&str; 9] =
+    ["api", "access", "auth", "o", "secret", "private", "client", "subscription", "security"];
+
+/// Words after which `key` or `token` means something that is not secret, as in `page_token`.
+const QUALIFIERS: [&str; 11] = [
+    "idempotency",
+    "websocket",
+    "page",
+    "pagination",
+    "next",
+    "continuation",
+    "sync",
+    "cache",
+    "partition",
+    "routing",
+    "sort",
+];
+
+/// Words of headers that name an account. In a query, these are usually filters.
+const ACCOUNTS: [&str; 5] = ["organization", "organisation", "org", "project", "account"];
+
+/// Whether a header or a query parameter of this name holds a credential.
+fn is_secret(name: &str) -> bool {
+    let is_in = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
+    let is_joined = |word: &str| {
+        PREFIXES.iter().any(|prefix| {
+            word.split_at_checked(prefix.len()).is_some_and(|(start, rest)| {
+                start.eq_ignore_ascii_case(prefix) && is_in(&SECRETS, rest)
+            })
+        })
+    };
+    let mut previous = "";
+    words(name).any(|word| {
+        let qualifier = std::mem::replace(&mut previous, word);
+        (is_in(&SECRETS, word) || is_joined(word)) && !is_in(&QUALIFIERS, qualifier)
+    })
+}
+
+/// The words of a name in any of the usual styles, such as `x-api-key` or `accessToken`.
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|c: char| !c.is_ascii_alphabetic()).flat_map(|part| {
+        let joins = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
+        part.as_bytes().chunk_by(joins).filter_map(|word| str::from_utf8(word).ok())
+    })
+}
+
+/// Whether a header holds a credential, or names the account that one belongs to.
+pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
+    let name = name.as_str();
+    value.is_sensitive() || is_secret(name) || words(name).any(|word| ACCOUNTS.contains(&word))
+}
+
+/// Whether one `name=value` pair of a query holds a credential.
+pub(crate) fn is_credential_pair(pair: &str) -> bool {
+    is_secret(pair.split('=').next().unwrap_or_default())
+}
+
 pub(crate) fn strip(headers: &mut HeaderMap) {
-    let is_known = |name: &str| HEADERS.contains(&name) || name.ends_with("-api-key");
-    let secret =
-        headers.iter().filter(|(name, value)| value.is_sensitive() || is_known(name.as_str()));
+    let secret = headers.iter().filter(|(name, value)| is_credential(name, value));
     for name in Vec::from_iter(secret.map(|(name, _)| name.clone())) {
         headers.remove(name);
     }
 }
 
-/// `query` without the usual credential parameters.
+/// `query` without its credentials.
 pub(crate) fn strip_query(query: &str) -> String {
-    let is_secret = |pair: &str| {
-        let name = pair.split('=').next().unwrap_or_default().replace(['-', '_'], "");
-        PARAMETERS.contains(&name.to_ascii_lowercase().as_str())
-    };
-    Vec::from_iter(query.split('&').filter(|pair| !is_secret(pair))).join("&")
+    Vec::from_iter(query.split('&').filter(|pair| !is_credential_pair(pair))).join("&")
+}
+
+#[test]
+fn a_credential_is_known_by_the_words_in_its_name() {
+    let is_header = |name: &str| is_credential(&name.parse().unwrap(), &HeaderValue::from(1));
+    let secrets = "authorization proxy-authorization cookie cookie2 xi-api-key x-aws-secret-key \
+        x-aws-access-key x-databricks-token helicone-auth private-token x-vault-token x-apikey \
+        x-access-token cf-aig-authorization ocp-apim-subscription-key api_token X-Goog-Signature \
+        key sig accessToken AWSAccessKeyId client_secret x-oauth";
+    for name in secrets.split(' ') {
+        assert!(is_header(name) && is_credential_pair(&format!("{name}=1")), "{name}");
+    }
+    let others = "idempotency-key x-idempotency-key sec-websocket-key page_token continuation-token \
+        max_tokens keyword monkey author keep-alive content-type anthropic-version";
+    for name in others.split(' ') {
+        assert!(!is_header(name) && !is_credential_pair(&format!("{name}=key")), "{name}");
+    }
+    for name in ["openai-organization", "openai-project", "x-goog-user-project"] {
+        assert!(is_header(name) && !is_credential_pair(name), "{name}");
+    }
+    assert!(!is_credential_pair("nextPageToken=1"));
 }

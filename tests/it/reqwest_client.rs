@@ -5,7 +5,7 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Reques
 use tower_backstop::integration::{ReqwestBuilder, reqwest_client};
 use tower_backstop::{
     Attempts, Deadline, Error, ErrorKind, HedgeLayer, Overrides, Preset, Repeat, RetryLayer,
-    StopReason::NotRepeatable, TimeoutBudgetLayer,
+    StopReason, StopReason::NotRepeatable, TimeoutBudgetLayer,
 };
 
 fn plain() -> reqwest::Client {
@@ -143,7 +143,7 @@ async fn separate_layers_stack_as_separate_middleware() {
     let response = client.get(server.url("/")).send().await.unwrap();
     assert_eq!(
         (attempts_of(&response).count(), attempts_of(&response).stop_reason()),
-        (2, tower_backstop::StopReason::Deadline)
+        (2, StopReason::Deadline)
     );
     assert_eq!(response.text().await.unwrap(), "later");
     let error = client.get(closed).send().await.unwrap_err();
@@ -278,21 +278,141 @@ async fn the_ready_client_takes_marks_but_no_credentials_to_another_origin() {
     assert_eq!([far.headers("authorization"), far.headers("x-api-key")], [[""]; 2]);
 }
 
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy()
+}
+
+fn header(name: &str, is_sensitive: bool) -> http::HeaderMap {
+    let mut value = http::HeaderValue::from_static("secret");
+    value.set_sensitive(is_sensitive);
+    http::HeaderMap::from_iter([(name.parse().unwrap(), value)])
+}
+
 #[tokio::test]
-async fn the_ready_client_refuses_default_credentials_and_endless_redirects() {
-    for (name, accepted) in [("authorization", false), ("x-api-key", false), ("x-team", true)] {
-        let headers =
-            http::HeaderMap::from_iter([(name.parse().unwrap(), "secret".parse().unwrap())]);
-        let configure = move || reqwest::Client::builder().default_headers(headers.clone());
-        match ReqwestBuilder::new(configure).build(preset()) {
-            Ok(_) => assert!(accepted),
-            Err(error) => assert!(!accepted && error.to_string().contains(name)),
-        }
+async fn default_credentials_stay_with_their_origin_or_are_refused() {
+    for (name, is_sensitive, is_credential) in [
+        ("authorization", false, true),
+        ("xi-api-key", false, true),
+        ("x-team", true, true),
+        ("x-team", false, false),
+    ] {
+        let configure = move || builder().default_headers(header(name, is_sensitive));
+        let refusal = ReqwestBuilder::new(configure).build(preset()).err().map(|it| it.to_string());
+        assert_eq!(refusal.is_some(), is_credential);
+        assert!(refusal.is_none_or(|text| text.contains(name) && !text.contains("secret")));
+
+        let far = Mock::new([status(200)]);
+        let other = Server::mock(&far).await;
+        let near = Mock::new([status(307).header("location", other.url("/"))]);
+        let server = Server::mock(&near).await;
+        let ours = ReqwestBuilder::new(builder).default_headers(header(name, is_sensitive));
+        let client = ours.build(preset()).unwrap();
+        client.get(server.url("/")).send().await.unwrap();
+        assert_eq!(far.headers(name), [if is_credential { "" } else { "secret" }]);
+        client.get(server.url("/")).header(name, "own").send().await.unwrap();
+        assert_eq!(near.headers(name), ["secret", "own"]);
     }
-    let mock = Mock::new([status(302).header("location", "/")]);
+}
+
+#[tokio::test]
+async fn a_layer_cannot_take_credentials_to_another_origin() {
+    let far = Mock::new([status(200)]);
+    let other = Server::mock(&far).await;
+    let near = Mock::new([status(302).header("location", other.url("/?sig=theirs"))]);
+    let server = Server::mock(&near).await;
+
+    let rebuild = |old: http::Request<tower_backstop::ReplayBody>| {
+        let mut new = http::Request::get(old.uri()).header("x-vault-token", "added");
+        for (name, value) in old.headers() {
+            new = new.header(name, value.as_bytes());
+        }
+        new.body(old.into_body()).unwrap()
+    };
+    let layers = tower::ServiceBuilder::new().layer(preset()).map_request(rebuild);
+    let client = ReqwestBuilder::new(builder).build(layers).unwrap();
+    client.get(server.url("/")).headers(header("x-team", true)).send().await.unwrap();
+    assert_eq!([near.headers("x-team"), near.headers("x-vault-token")], [["secret"], ["added"]]);
+    assert_eq!([far.headers("x-team"), far.headers("x-vault-token")], [[""]; 2]);
+
+    let keyed = preset()
+        .before_attempt(|_, head| head.uri = format!("{}&key=mine", head.uri).parse().unwrap());
+    ready(keyed).get(server.url("/?a")).send().await.unwrap();
+    assert_eq!(near.seen()[1].head.uri.query(), Some("a&key=mine"));
+    assert_eq!(far.seen()[1].head.uri.query(), Some("sig=theirs"));
+}
+
+#[tokio::test]
+async fn reqwests_redirect_policy_is_obeyed_or_refused() {
+    use reqwest::redirect::Policy;
+    let policies: [(fn() -> Policy, _, _); 3] = [
+        (Policy::default, Err("too many redirects"), 11),
+        (|| Policy::limited(2), Err("too many redirects"), 3),
+        (Policy::none, Ok(307), 1),
+    ];
+    for (policy, expected, count) in policies {
+        let mock = Mock::new([status(307).header("location", "/")]);
+        let server = Server::mock(&mock).await;
+        let client = ReqwestBuilder::new(move || builder().redirect(policy())).build(preset());
+        let result = client.unwrap().post(server.url("/")).body("secret").send().await;
+        let result = result.map(|it| it.status().as_u16()).map_err(|error| error.to_string());
+        assert_eq!((result, mock.count()), (expected.map_err(String::from), count));
+    }
+    let custom = || builder().redirect(Policy::custom(|attempt| attempt.stop()));
+    let error = ReqwestBuilder::new(custom).build(preset()).unwrap_err();
+    assert!(error.to_string().contains("custom policy"));
+}
+
+#[tokio::test]
+async fn middleware_that_is_added_to_the_finished_client_is_refused() {
+    let mock = Mock::new([status(200)]);
     let server = Server::mock(&mock).await;
-    let error = ready(preset()).get(server.url("/")).send().await.unwrap_err();
-    assert_eq!((error.to_string(), mock.count()), ("too many redirects".into(), 11));
+    let rebuilt = || ClientBuilder::from_client(ready(preset()));
+    let error = rebuilt().with(KeepsCopy).build().get(server.url("/")).send().await.unwrap_err();
+    assert!(error.to_string().contains("ReqwestBuilder::with") && mock.count() == 0);
+    rebuilt().build().get(server.url("/")).send().await.unwrap();
+}
+
+#[tokio::test]
+async fn reqwests_timeout_limits_the_whole_call_of_the_ready_client() {
+    for (of_client, of_request, answer_after) in [
+        (Some(ms(200)), None, None),
+        (None, Some(ms(200)), None),
+        (Some(secs(60)), Some(ms(200)), None),
+        (Some(ms(20)), Some(secs(60)), Some(200)),
+        (Some(std::time::Duration::MAX), None, Some(0)),
+    ] {
+        let mock = Mock::new([answer_after.map_or(hang(), |delay| status(200).after(delay))]);
+        let server = Server::mock(&mock).await;
+        let configure = move || of_client.into_iter().fold(builder(), |it, time| it.timeout(time));
+        let request = ReqwestBuilder::new(configure).build(preset()).unwrap().get(server.url("/"));
+        let result = of_request.into_iter().fold(request, RequestBuilder::timeout).send().await;
+        let attempts = match result {
+            Ok(response) => attempts_of(&response),
+            Err(error) => Error::find(&error).filter(|_| error.is_timeout()).unwrap().attempts(),
+        };
+        let stop = answer_after.map_or(StopReason::Deadline, |_| StopReason::Success);
+        assert_eq!((attempts.count(), attempts.stop_reason()), (1, stop));
+    }
+}
+
+#[tokio::test]
+async fn a_timeout_that_says_nothing_of_the_connection_does_not_rebuild_the_client() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    for (http2, short) in
+        [(true, Overrides::new().budget(ms(30))), (false, Overrides::new().attempt_timeout(ms(30)))]
+    {
+        let server = Server::mock(&Mock::new([status(200), hang()])).await;
+        let builds = std::sync::Arc::new(AtomicUsize::new(0));
+        let count = builds.clone();
+        let configure = move || {
+            count.fetch_add(1, Relaxed);
+            if http2 { builder().http2_prior_knowledge() } else { builder() }
+        };
+        let client = ReqwestBuilder::new(configure).build(preset()).unwrap();
+        client.get(server.url("/")).send().await.unwrap();
+        client.get(server.url("/")).with_extension(short).send().await.unwrap_err();
+        assert_eq!(builds.load(Relaxed), 1);
+    }
 }
 
 #[tokio::test]

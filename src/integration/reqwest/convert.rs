@@ -1,5 +1,6 @@
 //! Conversions between reqwest's requests, responses and errors and those of `http`.
 
+use crate::core::deadline::Deadline;
 use crate::core::error::{Error, chain};
 use crate::protocol::body::{Replay, ReplayBody, ready_bytes};
 use bytes::Bytes;
@@ -20,7 +21,9 @@ pub(super) struct Target {
     url: Url,
     /// `url` as the layers were given it. While that is unchanged, it need not be parsed again.
     uri: Uri,
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
+    /// If this is set, `timeout` is for the whole call, and runs out then.
+    pub(super) deadline: Option<Deadline>,
 }
 
 impl Target {
@@ -42,7 +45,8 @@ impl Target {
         };
         (*request.method_mut(), *request.version_mut()) = (head.method.clone(), head.version);
         (*request.headers_mut(), *request.body_mut()) = (mem::take(&mut head.headers), Some(body));
-        *request.timeout_mut() = self.timeout;
+        *request.timeout_mut() =
+            self.deadline.map(|deadline| deadline.remaining()).or(self.timeout);
         Ok(request)
     }
 
@@ -65,7 +69,7 @@ pub(super) fn to_http(
     let (url, timeout) = (request.url().clone(), request.timeout().copied());
     let mut request = Request::try_from(request).map_err(reqwest::Error::without_url)?;
     request.extensions_mut().extend(extensions.clone());
-    let target = Target { url, uri: request.uri().clone(), timeout };
+    let target = Target { url, uri: request.uri().clone(), timeout, deadline: None };
     Ok((
         request.map(|body| {
             if body.as_bytes().is_some() {

@@ -2,8 +2,11 @@
 
 mod chain;
 mod client;
+mod clients;
 mod convert;
+mod last;
 mod redirects;
+mod settings;
 mod transport;
 mod witness;
 

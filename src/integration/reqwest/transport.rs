@@ -1,59 +1,54 @@
 //! A reqwest client that sends each request exactly once.
 
+use super::clients::Clients;
 use super::convert::{self, Target};
 use super::redirects::LeftOrigin;
-use crate::core::sync::lock;
-use crate::protocol::{body::ReplayBody, connection::Pool, credentials};
-use http::{Request, Response};
-use reqwest::{Body, Client, ClientBuilder};
+use crate::protocol::{body::ReplayBody, credentials};
+use http::{Request, Response, Uri};
+use reqwest::{Body, Url};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
-use tokio::time::Instant;
 use tower::{BoxError, Service};
-
-/// Building a client loads the root certificates, so it is not done more often than this.
-const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
-
-pub(super) type Configure = Box<dyn Fn() -> ClientBuilder + Send + Sync>;
 
 /// The service beneath the layers of a [`reqwest_client`](super::reqwest_client).
 #[derive(Clone)]
-pub struct ReqwestTransport(pub(super) Arc<Clients>);
-
-pub(super) struct Clients {
-    configure: Configure,
-    /// The client in use, and when it replaced another.
-    current: Mutex<(Client, Option<Instant>)>,
+pub struct ReqwestTransport {
+    pub(super) clients: Arc<Clients>,
+    /// Whether its requests have been redirected away from the origin that they were addressed to.
+    pub(super) is_abroad: bool,
 }
 
-impl Clients {
-    pub(super) fn new(configure: Configure) -> reqwest::Result<Self> {
-        Ok(Self { current: Mutex::new((build(&configure)?, None)), configure })
-    }
-
-    pub(super) fn current(&self) -> Client {
-        lock(&self.current).0.clone()
-    }
-}
-
-fn build(configure: &Configure) -> reqwest::Result<Client> {
-    // reqwest repeats any request after a graceful GOAWAY, even one that may have run.
-    configure().redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never()).build()
-}
-
-impl Pool for Clients {
-    /// reqwest cannot drop one connection, so a new client takes over. Calls in flight go on.
-    fn retire(&self, sent: Instant) {
-        let (client, replaced) = &mut *lock(&self.current);
-        let now = Instant::now();
-        if replaced.is_none_or(|replaced| replaced <= sent && replaced + REBUILD_INTERVAL <= now)
-            && let Ok(new) = build(&self.configure)
-        {
-            (*client, *replaced) = (new, Some(now));
+impl ReqwestTransport {
+    fn convert(&self, request: Request<ReplayBody>) -> Result<reqwest::Request, BoxError> {
+        let (mut head, body) = request.into_parts();
+        let (body, location) = (Body::wrap(body), head.extensions.remove::<LeftOrigin>());
+        let mut request = match head.extensions.remove::<Arc<Target>>() {
+            Some(target) => target.request(&mut head, body, None)?,
+            // A layer has made a request of its own.
+            None => Request::from_parts(head, body).try_into()?,
+        };
+        if self.is_abroad {
+            credentials::strip(request.headers_mut());
+            if let Some(LeftOrigin(location)) = location {
+                strip_added_query(request.url_mut(), &location);
+            }
         }
+        Ok(request)
     }
+}
+
+/// Removes the credentials that a layer has added to a redirect's `location`, which may be signed.
+fn strip_added_query(url: &mut Url, location: &Uri) {
+    if url.query() == location.query() {
+        return;
+    }
+    let given = || location.query().unwrap_or_default().split('&');
+    let pairs = url.query().unwrap_or_default().split('&');
+    let kept =
+        pairs.filter(|&it| !credentials::is_credential_pair(it) || given().any(|own| own == it));
+    let query = Vec::from_iter(kept).join("&");
+    url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
 }
 
 impl Service<Request<ReplayBody>> for ReqwestTransport {
@@ -66,20 +61,12 @@ impl Service<Request<ReplayBody>> for ReqwestTransport {
     }
 
     fn call(&mut self, request: Request<ReplayBody>) -> Self::Future {
-        let ((mut head, body), client) = (request.into_parts(), self.0.current());
-        // Here, so that it also covers what a layer has added.
-        if head.extensions.get::<LeftOrigin>().is_some() {
-            credentials::strip(&mut head.headers);
-        }
-        let body = Body::wrap(body);
-        let request = match head.extensions.remove::<Arc<Target>>() {
-            Some(target) => target.request(&mut head, body, None),
-            // A layer has made a request of its own.
-            None => Request::from_parts(head, body).try_into().map_err(Into::into),
-        };
-        let sending = request.map(|request| client.execute(request));
-        Box::pin(async {
-            Ok(convert::from_reqwest(sending?.await.map_err(reqwest::Error::without_url)?))
+        let (clients, uri) = (self.clients.clone(), request.uri().clone());
+        let sending = self.convert(request).map(|request| clients.current().execute(request));
+        Box::pin(async move {
+            let response = sending?.await.map_err(reqwest::Error::without_url)?;
+            clients.answered(&uri, response.version());
+            Ok(convert::from_reqwest(response))
         })
     }
 }

@@ -94,7 +94,7 @@ where
         outcome: &mut Option<Ending<B>>,
     ) -> Poll<Option<Failure>> {
         let mut this = self.project();
-        let (sent, _entered) = (&*this.sent, this.span.enter());
+        let (sent, _entered) = (&mut *this.sent, this.span.enter());
         if let Some(future) = this.future.as_mut().as_pin_mut() {
             let Poll::Ready(result) = watched(&call.permit, cx, |cx| future.poll(cx)) else {
                 ready!(call.poll_timeout(sent.until()));
@@ -115,8 +115,11 @@ where
             match result {
                 Ok(response) => {
                     call.settings.shared.versions.record(Some(response.version()));
-                    if response.status() == StatusCode::MISDIRECTED_REQUEST {
-                        sent.connection.iter().for_each(Connection::retire);
+                    if let Some(connection) = &mut sent.connection {
+                        if response.status() == StatusCode::MISDIRECTED_REQUEST {
+                            connection.retire(Cause::Status(response.status()));
+                        }
+                        connection.answered();
                     }
                     let mut response = response.map(ResponseBody::new);
                     *this.hold = Hold::new(call, &mut response);
@@ -171,7 +174,9 @@ impl Sent {
     ) -> Option<Failure> {
         if error.is_timeout() {
             call.settings.shared.versions.record(None);
-            self.connection.iter().for_each(Connection::retire);
+            if let Some(connection) = &self.connection {
+                connection.retire(Cause::Error(error.kind()));
+            }
         }
         let failure = Failure::new(Cause::Error(error.kind()), true, Reach::MayHaveRun);
         let status =
