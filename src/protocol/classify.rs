@@ -6,14 +6,10 @@ use crate::core::failure::{Failure, Reach};
 use http::{HeaderMap, Method, Response, StatusCode};
 use std::time::{Duration, SystemTime};
 
-/// A response extension: the client followed a redirect, so the first request may have run.
-#[derive(Clone, Copy, PartialEq)]
+/// A response extension: the client may have followed a redirect, after the first request ran.
+#[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
-pub(crate) enum Redirected {
-    Yes,
-    /// There is no sign of one, and no proof against it.
-    Possibly,
-}
+pub(crate) struct MayBeRedirected;
 
 /// Whether the connection now belongs to another protocol, which no limit of ours covers.
 #[inline]

@@ -202,15 +202,37 @@ async fn a_post_that_is_redirected_to_its_own_url_and_then_refused_runs_once() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_believed_with_proof_or_on_a_route_in_a_table() {
+async fn a_refusal_is_believed_only_with_proof_even_on_a_route_in_a_table() {
     let routes = tower_backstop::Routes::new().with(Repeat::Unsafe, ["POST /known"]);
     let client = client(preset().routes(routes));
     for (path, kind) in BODIES.iter().flat_map(|kind| [("/known", kind), ("/other", kind)]) {
         let mock = Mock::new([status(429), status(200)]);
         let server = Server::mock(&mock).await;
         with_body(client.post(server.url(path)), kind).send().await.unwrap();
-        assert_eq!(posts(&mock) == 2, path == "/known" || *kind == "json", "{path} {kind}");
+        assert_eq!(posts(&mock) == 2, *kind == "json", "{path} {kind}");
+
+        let mock = Mock::new([status(303).header("location", path), status(429)]);
+        let server = Server::mock(&mock).await;
+        with_body(client.post(server.url(path)), kind).send().await.unwrap();
+        assert_eq!(posts(&mock), 1, "{path} {kind}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_body_that_the_connection_still_holds_proves_nothing() {
+    use std::sync::{Arc, Mutex};
+    let unread = Arc::new(Mutex::new(Vec::new()));
+    let posts = unread.clone();
+    let write = async move |request: axum::extract::Request| {
+        posts.lock().unwrap().push(request);
+        axum::response::Redirect::to("/")
+    };
+    let route = axum::routing::post(write).get(http::StatusCode::TOO_MANY_REQUESTS);
+    let server = Server::router(axum::Router::new().route("/", route)).await;
+    let http2 = builder().http2_prior_knowledge().build().unwrap();
+    let client = ClientBuilder::new(http2).with(preset()).build();
+    let response = client.post(server.url("/")).body(vec![b'1'; 3 << 20]).send().await.unwrap();
+    assert_eq!((unread.lock().unwrap().len(), attempts_of(&response).may_have_run()), (1, true));
 }
 
 #[tokio::test]

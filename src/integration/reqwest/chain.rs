@@ -7,7 +7,7 @@ use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
 use crate::layers::endpoints::Spare;
 use crate::layers::policy::Overrides;
 use crate::protocol::repeat::{DeclaredBeneath, TablesAbove};
-use crate::protocol::{body::ReplayBody, classify::Redirected};
+use crate::protocol::{body::ReplayBody, classify::MayBeRedirected};
 use http::{Extensions, Request, Response};
 use reqwest::Body;
 use reqwest_middleware::Next;
@@ -62,9 +62,9 @@ impl Exchange<'_> {
         let request =
             self.target.request(&mut head, body, witness.as_ref().and_then(Witness::template))?;
         let call = async { self.next.clone().run(request, &mut head.extensions).await };
-        let (result, redirected) = match witness {
+        let (result, is_direct) = match witness {
             Some(witness) => witness.watch(call).await,
-            None => (call.await, Some(Redirected::Possibly)),
+            None => (call.await, false),
         };
         // Middleware further out sees what middleware further in has added, but not our own state.
         head.extensions.remove::<Deadline>();
@@ -78,13 +78,8 @@ impl Exchange<'_> {
         }
 
         let mut response = result.map_err(from_middleware_error)?;
-        let moved = self.target.has_moved(&head.uri, response.url());
-        let redirected = if moved { Some(Redirected::Yes) } else { redirected };
-        // Of two layers of ours, the one further in may have seen more.
-        if let Some(redirected) = redirected
-            && response.extensions().get() != Some(&Redirected::Yes)
-        {
-            response.extensions_mut().insert(redirected);
+        if !is_direct || self.target.has_moved(&head.uri, response.url()) {
+            response.extensions_mut().insert(MayBeRedirected);
         }
         Ok(super::convert::from_reqwest(response))
     }

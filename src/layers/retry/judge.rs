@@ -7,7 +7,7 @@ use crate::core::{attempts::Cause, time::seconds};
 use crate::layers::policy::{Outcome, Verdict};
 use crate::limits::throttle::Reset;
 use crate::protocol::body::ResponseBody;
-use crate::protocol::classify::{self, Redirected, Reply};
+use crate::protocol::classify::{self, MayBeRedirected, Reply};
 use crate::protocol::{grpc, repeat};
 use crate::providers;
 use http::{Method, Response, StatusCode};
@@ -56,15 +56,8 @@ pub(super) fn response<B>(call: &Call, response: &Response<ResponseBody<B>>) -> 
 
 /// Whether the request may have run, and been redirected, before it got this response.
 fn may_be_redirected<B>(call: &Call, response: &Response<B>) -> bool {
-    let (values, head) = (&call.settings.values, &call.request.head);
-    let redirected = match response.extensions().get() {
-        // The APIs in a table are known not to answer a write with a redirect.
-        Some(Redirected::Possibly) => {
-            values.routes.iter().all(|table| table.get(&head.method, head.uri.path()).is_none())
-        }
-        redirected => redirected.is_some(),
-    };
-    redirected && !values.assume_no_redirects
+    response.extensions().get::<MayBeRedirected>().is_some()
+        && !call.settings.values.assume_no_redirects
 }
 
 /// How long the limits that a response announces have nothing left.
