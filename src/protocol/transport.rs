@@ -98,6 +98,18 @@ fn failure(class: &Class, error: Dyn<'_>, evidence: Evidence) -> Failure {
     }
 }
 
+/// Why a proxy that was asked for cannot be used. The text never quotes its URL.
+#[derive(Debug)]
+pub(crate) struct BadProxy(pub(crate) &'static str);
+
+impl std::fmt::Display for BadProxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl StdError for BadProxy {}
+
 /// Stands for an error that its owner keeps.
 #[derive(Debug)]
 pub(crate) struct Judged(Error, Failure);
@@ -223,11 +235,20 @@ fn connect(error: Dyn<'_>) -> Class {
         let text = error.to_string();
         ["certificate ", "wrong version number"].iter().any(|words| text.contains(words))
     };
+    // hyper-util does not export the type of a tunnel's errors.
+    let needs_password =
+        |error: Dyn<'_>| error.to_string().ends_with("proxy authorization required");
     // Every rustls error arrives under this kind, whichever rustls version made it.
     let class = if has_io(error, io::ErrorKind::InvalidData) || chain(error).any(rejected) {
         Class::never_sent("TLS certificate or handshake rejected").permanent()
     } else if chain(error).any(bad_uri) {
         Class::never_sent("unsupported URI").permanent()
+    } else if let Some(BadProxy(why)) = chain(error).find_map(|error| error.downcast_ref()) {
+        Class::never_sent(why).permanent()
+    } else if chain(error).any(needs_password) {
+        Class::never_sent("the proxy wants credentials (407)").permanent()
+    } else if chain(error).any(|error| error.to_string().starts_with("tunnel error")) {
+        Class::never_sent("no tunnel through the proxy")
     } else {
         Class { reach: Reach::NeverSent, ..Class::UNKNOWN }
     };

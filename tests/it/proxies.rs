@@ -45,20 +45,61 @@ async fn https_is_tunnelled_through_a_proxy_unless_it_is_excepted() {
 
 /// The environment belongs to the whole process, so the client runs in a child process.
 #[tokio::test]
-async fn the_ready_client_reads_the_proxy_variables() {
+async fn the_ready_client_uses_the_proxy_in_its_variables_or_says_why_not() {
     if let Ok(url) = std::env::var("PROXY_TEST_URL") {
         let client = preset::api().max_attempts(1).service(hyper_client());
-        client.request(request(&format!("GET {url}"))).await.unwrap_err();
-        return;
+        return println!("{}", client.request(request(&format!("GET {url}"))).await.unwrap_err());
     }
-    let proxy = Server::raw(|_, _| async {}).await;
-    let origin = Server::raw(|_, _| async {}).await;
-    for (except, expected) in [("", (1, 0)), ("127.0.0.1", (1, 1))] {
+    // The URL's scheme, a variable and NO_PROXY; the connections to the proxy and the origin; the error.
+    for (scheme, name, value, except, expected, message) in [
+        ("https", "HTTPS_PROXY", "URL", "", (1, 0), "through the proxy"),
+        ("https", "HTTPS_PROXY", "URL", "127.0.0.1", (0, 1), ""),
+        ("https", "HTTPS_PROXY", "URL \r", "", (1, 0), ""),
+        ("https", "https_proxy", "\"URL\"", "", (1, 0), ""),
+        ("https", "ALL_PROXY", " 'URL' ", "", (1, 0), ""),
+        ("https", "HTTP_PROXY", "not a URL", "", (0, 1), ""),
+        ("http", "HTTP_PROXY", "URL", "", (1, 0), ""),
+        ("https", "HTTPS_PROXY", "URL # SECRET", "", (0, 0), "HTTPS_PROXY or ALL_PROXY is not"),
+        ("https", "HTTPS_PROXY", "not a URL", "127.0.0.1", (0, 1), ""),
+        ("http", "HTTP_PROXY", "URL99999", "", (0, 0), "invalid port"),
+        ("http", "ALL_PROXY", "socks5://me:SECRET@127.0.0.1:1", "", (0, 0), "begin with http://"),
+    ] {
+        let proxy = Server::raw(|_, _| async {}).await;
+        let origin = Server::raw(|_, _| async {}).await;
         let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-        child.arg("the_ready_client_reads_the_proxy_variables").env_clear();
-        child.env("PROXY_TEST_URL", origin.url("/").replace("http:", "https:"));
-        child.env("HTTPS_PROXY", proxy.url("")).env("NO_PROXY", except);
-        assert!(child.output().await.unwrap().status.success());
-        assert_eq!((proxy.connections(), origin.connections()), expected);
+        child.args(["the_ready_client_uses_the_proxy_in_its", "--nocapture"]).env_clear();
+        child.env("PROXY_TEST_URL", origin.url("/").replace("http", scheme));
+        child.env(name, value.replacen("URL", &proxy.url(""), 1)).env("NO_PROXY", except);
+        let output = child.output().await.unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(
+            output.status.success() && said.contains(message) && !said.contains("SECRET"),
+            "{said}"
+        );
+        assert_eq!((proxy.connections(), origin.connections()), expected, "{name}={value}");
     }
+}
+
+#[tokio::test]
+async fn plain_http_is_forwarded_with_its_whole_url() {
+    let mock = Mock::new([status(200)]);
+    let (proxy, (_port, url)) = (Server::mock(&mock).await, net::closed_port());
+    let proxies = Matcher::builder().http(proxy.url("")).build_strict().unwrap();
+    let client = preset::api().service(Connector::default().proxies(proxies).client());
+    client.request(request(&format!("GET {url}a?b"))).await.unwrap();
+    assert_eq!(mock.seen()[0].head.uri.to_string(), format!("{url}a?b"));
+}
+
+#[tokio::test]
+async fn a_407_is_final() {
+    let mock = Mock::new([status(407)]);
+    let (proxy, (_port, url)) = (Server::mock(&mock).await, net::closed_port());
+    for url in [url.replace("http", "https"), url] {
+        let with_password = proxy.url("").replace("//", "//me:word@");
+        let proxies = Matcher::builder().all(with_password).build_strict().unwrap();
+        let client = preset::batch().service(Connector::default().proxies(proxies).client());
+        let error = client.request(request(&format!("GET {url}"))).await.unwrap_err();
+        assert!(error.to_string().contains("407") && error.attempts().count() == 1, "{error}");
+    }
+    assert_eq!(mock.headers("proxy-authorization"), ["Basic bWU6d29yZA=="; 2]);
 }
