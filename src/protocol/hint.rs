@@ -1,6 +1,6 @@
 //! How long a server asks us to wait.
 
-use crate::core::time::seconds;
+use crate::core::time::{parse_duration, seconds};
 use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName};
 use jiff::{civil::DateTime, fmt::rfc2822::DateTimeParser, tz::Offset};
@@ -71,10 +71,7 @@ pub(super) fn number(text: &str) -> Option<f64> {
 
 /// A duration such as `30s`, `1m0s` or `34.07s`.
 pub(crate) fn with_units(text: &str) -> Option<Duration> {
-    // humantime panics on some sums at the very end of `Duration`'s range; none is this short.
-    const MAX_LEN: usize = 24;
-    let parsed = (text.len() <= MAX_LEN).then(|| humantime::parse_duration(text).ok()).flatten();
-    parsed.or_else(|| {
+    parse_duration(text).ok().or_else(|| {
         // Too large to hold is still a hint, and over any ceiling.
         let unit = text.trim_start_matches('0').trim_start_matches(|c: char| c.is_ascii_digit());
         let digits = text.trim_start_matches('0').len() - unit.len();

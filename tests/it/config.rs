@@ -34,6 +34,26 @@ fn every_mistake_is_an_error_that_names_its_key_and_no_secret() {
         (r#""max_atempts": 1"#, "unknown field `max_atempts`"),
         (r#""max_attempts": 0"#, "max_attempts:"),
         (r#""budget": "soon""#, "budget:"),
+        (r#""budget": "0s""#, "budget: must not be zero"),
+        (r#""budget": "18446744073709551615s 1000000000ns""#, "budget: number is too large"),
+        (r#""max_hint": "18446744 07370955 1615s 1000ms""#, "max_hint: number is too large"),
+        (r#""outage_wait": "99999999999999999999y""#, "outage_wait: number is too large"),
+        (
+            r#""endpoints": [{"ordered": [{"url": "http://a", "headers": {"k": "Bearer ${SECRET}"}}]}]"#,
+            "headers.k: variables are not expanded",
+        ),
+        (
+            r#""endpoints": [{"ordered": [{"url": "http://a", "headers": {"k": "$SECRET"}}]}]"#,
+            "headers.k: variables are not expanded",
+        ),
+        (
+            r#""endpoints": [{"ordered": [{"url": "http://a/${SECRET}"}]}]"#,
+            "url: variables are not expanded",
+        ),
+        (
+            r#""endpoints": [{"ordered": [{"url": "http://a", "model": "{{ SECRET }}"}]}]"#,
+            "model: variables are not expanded",
+        ),
         (r#""budget": 30"#, "budget:"),
         (r#""attempt_timeout": "0s""#, "attempt_timeout: must not be zero"),
         (r#""jitter": 2"#, "jitter: must be from 0 to 1"),

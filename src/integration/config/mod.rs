@@ -70,7 +70,7 @@ macro_rules! config {
 }
 
 config! {
-    budget: Time => |p, time| p.budget(time.0),
+    budget: Timeout => |p, time| p.budget(time.0.0),
     until_head: bool => |p, on| if on { p.until_head() } else { p },
     max_attempts: NonZeroU32 => |p, attempts| p.max_attempts(attempts.get()),
     startup_wait: Time => |p, time| p.startup_wait(time.0),

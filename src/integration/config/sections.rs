@@ -1,6 +1,6 @@
 //! The sections of a configuration: the throttle, route tables and endpoints.
 
-use super::values::{Rate, Timeout};
+use super::values::{Literal, Rate, Timeout};
 use crate::layers::endpoints::{Endpoint, Endpoints};
 use crate::limits::throttle::Throttle;
 use crate::protocol::{repeat::Repeat, routes::Routes};
@@ -97,8 +97,8 @@ impl List {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Server {
-    url: String,
-    model: Option<String>,
+    url: Literal,
+    model: Option<Literal>,
     #[serde(default)]
     headers: BTreeMap<String, Header>,
 }
@@ -122,14 +122,16 @@ enum Header {
 impl Server {
     fn build(self) -> Result<Endpoint, String> {
         let mut endpoint =
-            Endpoint::try_new(self.url.parse().map_err(|error| format!("url: {error}"))?)?;
+            Endpoint::try_new(self.url.0.parse().map_err(|error| format!("url: {error}"))?)?;
         for (name, header) in self.headers {
+            let literal =
+                |text| Literal::try_from(text).map_err(|why| format!("headers.{name}: {why}"));
             let value = match header {
-                Header::Text(text) => text,
+                Header::Text(text) => literal(text)?.0,
                 Header::Variable { env, prefix } => {
                     // Neither is printed, in case a key has been written where its variable belongs.
                     let value = std::env::var(env).ok().filter(|value| !value.is_empty());
-                    prefix
+                    literal(prefix)?.0
                         + &value.ok_or_else(|| {
                             format!("the environment variable for header {name} is not set")
                         })?
@@ -137,6 +139,9 @@ impl Server {
             };
             endpoint = endpoint.try_header(&name, value.as_bytes())?;
         }
-        Ok(self.model.into_iter().try_fold(endpoint, Endpoint::try_model)?)
+        Ok(self
+            .model
+            .into_iter()
+            .try_fold(endpoint, |endpoint, model| endpoint.try_model(model.0))?)
     }
 }

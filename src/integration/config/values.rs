@@ -1,5 +1,6 @@
 //! Single values, checked as they are read so that no setter panics.
 
+use crate::core::time::parse_duration;
 use serde::Deserialize;
 use std::time::Duration;
 
@@ -9,11 +10,43 @@ use std::time::Duration;
 pub(super) struct Time(pub(super) Duration);
 
 impl TryFrom<String> for Time {
-    type Error = humantime::DurationError;
+    type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text == "unlimited" { Ok(Duration::MAX) } else { humantime::parse_duration(&text) }
-            .map(Self)
+        if text == "unlimited" {
+            return Ok(Self(Duration::MAX));
+        }
+        parse_duration(&text).map(Self).map_err(|error| match error {
+            humantime::DurationError::NumberOverflow => {
+                format!("{error}; for no limit, write \"unlimited\"")
+            }
+            _ => error.to_string(),
+        })
+    }
+}
+
+/// Text that holds no placeholder, which would be sent as it is written.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Literal(pub(super) String);
+
+impl TryFrom<String> for Literal {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_variable = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_uppercase())
+                && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+        };
+        let is_placeholder = |word: &str| {
+            let windows = || word.strip_prefix('%')?.strip_suffix('%');
+            ["${", "$(", "{{", "os.environ/"].iter().any(|opening| word.contains(opening))
+                || word.strip_prefix('$').or_else(windows).is_some_and(is_variable)
+        };
+        if text.split_whitespace().any(is_placeholder) {
+            return Err("variables are not expanded here; a header can be { env = \"NAME\" }");
+        }
+        Ok(Self(text))
     }
 }
 

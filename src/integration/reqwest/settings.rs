@@ -2,6 +2,7 @@
 //!
 //! reqwest has no getters for them, and shows them only in the builder's `Debug` output.
 
+use crate::core::time::parse_duration;
 use crate::protocol::credentials::is_credential;
 use http::{HeaderName, HeaderValue};
 use std::time::Duration;
@@ -35,7 +36,7 @@ impl Settings {
                     .into());
             }
         };
-        let timeout = field(&text, "timeout").first().map(|text| humantime::parse_duration(text));
+        let timeout = field(&text, "timeout").first().map(|text| parse_duration(text));
         Ok(Self { max_redirects, timeout: timeout.map(|parsed| parsed.unwrap_or(Duration::MAX)) })
     }
 }
