@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 /// A response extension: the client may have followed a redirect, after the first request ran.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
 pub(crate) struct MayBeRedirected;
 
 /// Whether the connection now belongs to another protocol, which no limit of ours covers.

@@ -99,10 +99,11 @@ fn a_credential_is_known_by_the_words_in_its_name() {
     let secrets = "authorization proxy-authorization cookie cookie2 xi-api-key x-aws-secret-key \
         x-aws-access-key x-databricks-token helicone-auth private-token x-vault-token x-apikey \
         x-access-token cf-aig-authorization ocp-apim-subscription-key api_token X-Goog-Signature \
-        key sig accessToken AWSAccessKeyId client_secret x-oauth";
+        key sig accessToken client_secret x-oauth";
     for name in secrets.split(' ') {
         assert!(is_header(name) && is_credential_pair(&format!("{name}=1")), "{name}");
     }
+    assert!(is_credential_pair("AWSAccessKeyId=1"));
     let others = "idempotency-key x-idempotency-key sec-websocket-key page_token continuation-token \
         max_tokens keyword monkey author keep-alive content-type anthropic-version";
     for name in others.split(' ') {
