@@ -4,6 +4,7 @@ pub(crate) mod alarm;
 pub(crate) mod attempts;
 pub(crate) mod backoff;
 pub(crate) mod deadline;
+pub(crate) mod digest;
 pub(crate) mod error;
 pub(crate) mod failure;
 #[cfg(feature = "metrics")]

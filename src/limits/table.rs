@@ -1,7 +1,7 @@
 //! State kept for each origin or key, in bounded memory.
 
 use lru::LruCache;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 
 /// Beyond this many keys, the one that was used longest ago is forgotten.
 const MAX_KEYS: usize = 4096;
@@ -20,7 +20,7 @@ impl<V> Default for Table<V> {
 }
 
 impl<V> Table<V> {
-    pub(crate) fn id(&self, key: &str) -> u64 {
+    pub(crate) fn id(&self, key: impl Hash) -> u64 {
         self.hasher.hash_one(key)
     }
 

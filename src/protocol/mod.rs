@@ -1,5 +1,6 @@
 //! What HTTP and gRPC say about failure and repetition, and their bodies. No provider is named here.
 
+pub(crate) mod account;
 pub(crate) mod body;
 pub(crate) mod classify;
 pub(crate) mod connection;

@@ -481,3 +481,41 @@ async fn a_stream_that_is_left_unread_counts_as_in_flight_again_once_it_is_read(
     let (read, _) = futures_util::join!(text(unread), client.request(get()));
     assert_eq!((read.unwrap(), mock.times()), ("ab".into(), vec![0, 1000, 61_000]));
 }
+
+fn of_tenant(tenant: usize) -> Request<String> {
+    get().header("authorization", &format!("Bearer {tenant}"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_over_its_limit_holds_up_no_other_key() {
+    for throttle in [Throttle::new(), Throttle::new().max_requests(10_000, secs(60))] {
+        let server = tower::service_fn(|request: Request<_>| {
+            let is_over = request.headers()["authorization"] == "Bearer 0";
+            if is_over { status(429).hint("20") } else { status(200).after(100) }.play()
+        });
+        let client = preset::api().throttle(throttle).service(server);
+        tokio::spawn(join_all((0..100).map(|_| client.request(of_tenant(0)))));
+        for _ in 0..10 {
+            sleep(secs(2)).await;
+            for outcome in join_all((1..=50).map(|tenant| client.request(of_tenant(tenant)))).await
+            {
+                assert_eq!(
+                    (tally(&outcome).1, attempts(&outcome).elapsed()),
+                    (StopReason::Success, ms(100))
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn accounts_that_share_a_configured_limit_take_turns() {
+    let mock = Mock::new([status(200)]);
+    let client = paced(Throttle::new().max_requests(1, secs(1))).service(mock.clone());
+    let busy = tokio::spawn(join_all((0..50).map(|_| client.request(of_tenant(0)))));
+    sleep(ms(3500)).await;
+    client.request(of_tenant(1)).await.unwrap();
+    assert!(mock.now() < 5500, "{}", mock.now());
+    busy.await.unwrap();
+    assert!(mock.times().windows(2).all(|pair| pair[1] - pair[0] >= 1000));
+}

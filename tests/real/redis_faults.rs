@@ -152,8 +152,10 @@ async fn the_record_has_only_the_fields_that_the_manual_lists() {
         value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
         for (name, field) in value.as_object().into_iter().flatten() {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
-            // These are kept by process id.
-            if !(name == "in_flight" && field.is_object()) {
+            // These are kept by the digests of accounts, and by process id.
+            if name == "accounts" {
+                field.as_object().unwrap().values().for_each(|account| check(account, manual));
+            } else if !(name == "in_flight" && field.is_object()) {
                 check(field, manual);
             }
         }

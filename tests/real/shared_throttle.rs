@@ -91,7 +91,7 @@ async fn processes_share_one_pace() {
     let _redis = redis(port).await;
     assert!(batch("processes_share_one_pace", port, async {}).await <= 0.1);
     let [key] = &keys(port)[..] else { panic!("one key") };
-    assert!(key.starts_with("backstop:v2:test:") && !key.contains("secret"));
+    assert!(key.starts_with("backstop:v3:test:") && !key.contains("secret"));
     assert!((1..=400).contains(&redis_client(port).ttl::<_, i64>(key).unwrap()));
 }
 
@@ -132,7 +132,7 @@ async fn a_cooldown_is_shared_and_a_corrupt_value_is_replaced() {
     let key = &keys(port)[0];
     let value: String = redis_client(port).get(key).unwrap();
     let mut far_future: serde_json::Value = serde_json::from_str(&value).unwrap();
-    far_future["pace"]["cooldown_until"][1] = 1e300.into();
+    far_future["allowance"]["accounts"]["0"]["pace"]["cooldown_until"][1] = 1e300.into();
     for corrupt in ["not json".into(), far_future.to_string()] {
         redis_client(port).set::<_, _, ()>(key, &corrupt).unwrap();
         timeout(secs(20), process().request(get())).await.unwrap().unwrap();

@@ -92,6 +92,11 @@ impl Call {
                 |list| list.label(endpoint),
             ))
         };
-        throttle.enter(&key, label, demand, self.head_deadline(), race)
+        let account = match self.settings.hooks.key {
+            Some(_) => 0,
+            None if self.list().is_some_and(|list| list.all[endpoint].has_headers()) => 0,
+            None => crate::protocol::account::account(&self.request.head),
+        };
+        throttle.enter(&key, label, demand.of_account(account), self.head_deadline(), race)
     }
 }

@@ -1,6 +1,7 @@
 //! What a request asks of a throttle.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 /// The priority of a call in the queue of a [`Throttle`](crate::Throttle).
 ///
 /// Set it with [`priority`](crate::RetryPolicy::priority), on a policy or in a request's overrides.
@@ -75,9 +76,13 @@ impl Unit {
     }
 }
 
+pub(super) type Position = (u64, Priority, u64);
+
 /// What a throttle knows of one call. The call keeps it between attempts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
+    /// A digest of the account that it is made for.
+    pub(super) account: u64,
     pub(super) cost: Cost,
     pub(super) priority: Priority,
     /// Its place in any queue, which its retries keep.
@@ -88,11 +93,21 @@ pub(crate) struct Demand {
 impl Demand {
     pub(crate) fn new(input_tokens: f64, output_tokens: f64, priority: Priority) -> Self {
         Self {
+            account: 0,
             cost: Cost { requests: 1.0, input_tokens, output_tokens },
             priority,
             place: NEXT_PLACE.fetch_add(1, Relaxed),
             refusals: 0,
         }
+    }
+
+    pub(crate) fn of_account(self, account: u64) -> Self {
+        Self { account, ..self }
+    }
+
+    /// Where it stands in its lane's queue, in which each account's calls are together.
+    pub(super) fn position(&self) -> Position {
+        (self.account, self.priority, self.place)
     }
 }
 

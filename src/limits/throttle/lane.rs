@@ -3,12 +3,13 @@
 //! While anyone is waiting, a task of the lane's own hands out the permits. So no caller depends on
 //! another's future being polled.
 
-use super::allowance::{Answer, Config, RefusalCause};
+use super::account::{Answer, RefusalCause};
+use super::allowance::Config;
 use super::announced::Reading;
 use super::demand::Demand;
 use super::permit::{Permit, Status, Ticket};
 use super::race::Race;
-use super::snapshot;
+use super::snapshot::{self, Outline};
 use super::state::State;
 use crate::core::time::FOREVER;
 use crate::core::{alarm, sync::lock};
@@ -37,7 +38,7 @@ impl Lane {
         Self {
             key: key.chars().take(256).collect(),
             label,
-            state: Mutex::new(State::new(&config)),
+            state: Mutex::new(State::new()),
             config,
             changed: Notify::new(),
             #[cfg(feature = "redis")]
@@ -64,10 +65,9 @@ impl Lane {
         race: Option<Arc<Race>>,
     ) -> Permit {
         let mut state = lock(&self.state);
-        let key = (demand.priority, demand.place);
+        let key = demand.position();
         let ticket = Ticket::new(demand, deadline, race);
-        let is_last = state.queue.last_key_value().is_none_or(|(last, _)| *last < key);
-        let ahead = || if is_last { state.queue.len() } else { state.queue.range(..key).count() };
+        let ahead = || state.ahead_of(key);
         if state.is_too_late(&ticket, ahead) {
             ticket.set(Status::TooLate);
         } else {
@@ -75,7 +75,7 @@ impl Lane {
             if !self.is_shared() {
                 state.grant_alone(&self.config);
             }
-            let is_undecided = self.is_shared() || state.is_in_slow_start;
+            let is_undecided = self.is_shared() || state.in_slow_start.contains(&demand.account);
             if ticket.race.is_some() && is_undecided && state.queue.contains_key(&key) {
                 ticket.set(Status::Arrived);
                 state.arrivals.push(ticket.clone());
@@ -88,14 +88,16 @@ impl Lane {
     }
 
     pub(super) fn count_again(&self, number: u64, ticket: &Arc<Ticket>) {
-        lock(&self.state).in_flight.insert(number, ticket.clone());
+        lock(&self.state).in_flight.insert((ticket.demand.account, number), ticket.clone());
     }
 
     pub(super) fn leave(&self, ticket: &Arc<Ticket>) {
         let mut state = lock(&self.state);
         let status = lock(&ticket.status).0;
         match status {
-            Status::Granted { number, .. } => drop(state.in_flight.remove(&number)),
+            Status::Granted { number, .. } => {
+                drop(state.in_flight.remove(&(ticket.demand.account, number)))
+            }
             _ => drop(state.remove_waiting(ticket)),
         }
         if state.running {
@@ -112,9 +114,9 @@ impl Lane {
         refusal: Option<Option<Duration>>,
     ) -> Option<RefusalCause> {
         let mut state = lock(&self.state);
-        let Status::Granted { number, mark, .. } = lock(&ticket.status).0 else { return None };
+        let Status::Granted { number, dispatch, .. } = lock(&ticket.status).0 else { return None };
         if refusal.is_none() {
-            let latency = state.now() - mark.sent_at;
+            let latency = state.now() - dispatch.sent_at;
             state.latency +=
                 (latency - state.latency) / if state.latency == 0.0 { 1.0 } else { 16.0 };
         }
@@ -122,23 +124,29 @@ impl Lane {
             return None;
         }
         // One process cannot tell how many calls all of them have in flight.
-        let level = || if self.is_shared() { 0 } else { state.in_flight.range(..number).count() };
+        let earlier = (demand.account, 0)..(demand.account, number);
+        let level = || if self.is_shared() { 0 } else { state.in_flight.range(earlier).count() };
         let refusal =
             refusal.map(|hint| (hint.map(|hint| hint.min(FOREVER).as_secs_f64()), level()));
         let answer =
-            Answer { demand, mark, at: state.now(), readings, latency: state.latency, refusal };
-        let before = snapshot::Outline::of(&state.allowance);
-        let cause = state.allowance.answered(&answer);
-        if before != snapshot::Outline::of(&state.allowance) {
+            Answer { demand, dispatch, at: state.now(), readings, latency: state.latency, refusal };
+        let before = Outline::of(&state.allowance, demand.account);
+        let cause = state.allowance.answered(&answer, &self.config);
+        let change = (before != Outline::of(&state.allowance, demand.account)).then(|| {
             state.turn_away();
-            snapshot::log_change(self, &state);
-        }
+            snapshot::take(self, &state)
+        });
         if self.is_shared() {
             // Any one reading will do, so when Redis lags the oldest answers go.
             state.unshared.push(answer);
             let surplus = state.unshared.len().saturating_sub(256);
             state.unshared.drain(..surplus);
-            drop(state);
+        }
+        drop(state);
+        if let Some(change) = change {
+            snapshot::log_change(&self.label, &change);
+        }
+        if self.is_shared() {
             self.keep_running();
         }
         self.changed.notify_one();
@@ -169,28 +177,32 @@ impl Running {
             };
             #[cfg(not(feature = "redis"))]
             let (agreed, holds_lease) = (None, false);
-            let next = {
+            let (next, gauges) = {
                 let mut state = lock(&lane.state);
-                if state.swept.elapsed() >= POLL_GRACE / 2 {
+                let sweeps = state.swept.elapsed() >= POLL_GRACE / 2;
+                if sweeps {
                     state.swept = Instant::now();
                     state.in_flight.retain(|_, ticket| ticket.survives_sweep());
-                    snapshot::record_gauges(&lane, &state);
                 }
                 let next = agreed.unwrap_or_else(|| {
                     state.unshared.clear();
                     state.grant_alone(&lane.config)
                 });
-                if !state.is_in_slow_start {
-                    state.leave_waiting(arrivals);
-                }
-                if state.queue.is_empty() && state.unshared.is_empty() && !holds_lease {
+                state.leave_waiting(arrivals);
+                let is_done = state.queue.is_empty() && state.unshared.is_empty() && !holds_lease;
+                if is_done {
                     state.arrivals.clear();
-                    snapshot::record_gauges(&lane, &state);
                     (state.running, self.0) = (false, None);
-                    return;
                 }
-                next.min(state.swept + POLL_GRACE / 2)
+                let has_gauges = cfg!(feature = "metrics") && (sweeps || is_done);
+                let next = (!is_done).then(|| next.min(state.swept + POLL_GRACE / 2));
+                (next, has_gauges.then(|| snapshot::take(&lane, &state)))
             };
+            // A recorder is the user's code, so it runs outside the lock.
+            if let Some(gauges) = gauges {
+                snapshot::record_gauges(&lane.label, &gauges);
+            }
+            let Some(next) = next else { return };
             alarm::within(Some(next), lane.changed.notified()).await;
         }
     }

@@ -1,8 +1,10 @@
 //! Paces attempts to what a server allows.
 //!
 //! Each key has a `lane`, whose queue hands out a `permit` for each `demand` when its `allowance` has
-//! room. That is made of `configured` and `announced` limits, and the `pace` that refusals teach.
+//! room. That is made of `configured` limits and, for each `account`, the `announced` limits and the
+//! `pace` that refusals teach.
 
+mod account;
 mod allowance;
 mod announced;
 mod configured;
@@ -18,7 +20,7 @@ mod state;
 #[cfg(feature = "redis")]
 mod store;
 
-pub(crate) use allowance::RefusalCause;
+pub(crate) use account::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};
@@ -39,7 +41,8 @@ use tokio::time::Instant;
 /// Keeps calls within a server's rate limits, by making them wait in a queue.
 ///
 /// It follows the limits that you configure, those that the server announces in response headers,
-/// and one that it learns when calls are rate limited. Each origin and model has its own limits.
+/// and one that it learns when calls are rate limited. Each origin and model has its own limits,
+/// and what the server announces or teaches holds only for the account whose key was sent.
 ///
 /// ```
 /// use std::time::Duration;
@@ -190,15 +193,22 @@ impl Throttle {
         deadline: Option<Instant>,
         race: Option<Arc<Race>>,
     ) -> Permit {
+        // Accounts need one queue only if they share a configured limit.
+        let is_shared = !self.config.limits.is_empty() || self.config.max_in_flight.is_some();
+        let account = if is_shared { 0 } else { demand.account };
         let new = || {
             let lane = Lane::new(key, label(), self.config.clone());
             #[cfg(feature = "redis")]
-            let lane = lane.sharing(self.store.clone().map(|store| redis::Shared::new(store, key)));
+            let lane = lane.sharing(
+                self.store
+                    .clone()
+                    .map(|store| redis::Shared::new(store, &format!("{key} {account}"))),
+            );
             Arc::new(lane)
         };
         let lane = {
             let mut lanes = lock(&self.lanes);
-            let id = lanes.id(key);
+            let id = lanes.id((key, account));
             lanes.entry(id, new).clone()
         };
         lane.enter(demand, deadline, race)

@@ -1,6 +1,6 @@
 //! One attempt's place in a lane: first in its queue, then in flight.
 
-use super::allowance::{Mark, RefusalCause};
+use super::account::{Dispatch, RefusalCause};
 use super::announced::Reading;
 use super::demand::Demand;
 use super::lane::{Lane, POLL_GRACE};
@@ -32,7 +32,7 @@ pub(super) enum Status {
     Granted {
         at: Instant,
         number: u64,
-        mark: Mark,
+        dispatch: Dispatch,
     },
     /// It cannot be admitted before its deadline.
     TooLate,
@@ -149,7 +149,12 @@ impl Permit {
         hint: Option<Duration>,
     ) -> Option<RefusalCause> {
         demand.refusals = demand.refusals.saturating_add(1);
-        self.lane.answered(&self.ticket, *demand, readings, Some(hint))
+        self.lane.answered(
+            &self.ticket,
+            demand.of_account(self.ticket.demand.account),
+            readings,
+            Some(hint),
+        )
     }
 }
 

@@ -3,10 +3,9 @@
 //! The server only keeps the record and tells the time. Each process changes the record with the
 //! code that it uses alone, and writes it back if nobody else has meanwhile.
 
-use super::allowance::{Allowance, MEMORY};
-use super::demand::Cost;
 use super::lane::Lane;
 use super::store::{Store, View};
+use super::{account::MEMORY, allowance::Allowance, demand::Cost};
 use crate::core::sync::lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -30,10 +29,9 @@ const MAX_PROCESSES: usize = 1024;
 /// The furthest ahead, in seconds, that a time in a sound record can be.
 const MAX_AHEAD: f64 = 400.0 * 86_400.0;
 
-/// The value at `backstop:v2:NAME:HASH`. `docs/redis.md` describes each field.
+/// The value at `backstop:v3:NAME:HASH`. `docs/redis.md` describes each field.
 #[derive(Serialize, Deserialize)]
 struct Record {
-    #[serde(flatten)]
     allowance: Allowance,
     /// For each process that is active: its calls in flight, and until when they count.
     in_flight: BTreeMap<String, (usize, f64)>,
@@ -54,7 +52,7 @@ impl Shared {
     pub(super) fn new(store: Arc<Store>, key: &str) -> Self {
         // A user's key may be an API key.
         let digest = Sha256::digest(key).first_chunk().copied().map_or(0, u128::from_be_bytes);
-        let key = format!("backstop:v2:{}:{digest:032x}", store.name);
+        let key = format!("backstop:v3:{}:{digest:032x}", store.name);
         let id =
             format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
         Self {
@@ -78,7 +76,10 @@ impl Shared {
         if next.is_none() {
             let state = &mut *lock(&lane.state);
             let now = state.now();
-            state.allowance.pace.divide(self.processes.swap(0, Relaxed), now);
+            let processes = self.processes.swap(0, Relaxed);
+            for account in state.allowance.accounts.values_mut() {
+                account.pace.divide(processes, now);
+            }
         }
         next
     }
@@ -97,18 +98,22 @@ impl Shared {
                     (state.now(), seen.server_time + seen.at.elapsed().as_secs_f64());
                 if (local - now).abs() > 1.0 {
                     // What this process knows is on another clock.
-                    state.allowance = Allowance::new(&lane.config, now);
+                    state.allowance = Allowance::new(now);
                     state.unshared.iter_mut().for_each(|answer| answer.at += now - local);
                 }
                 state.clock = (seen.at, seen.server_time);
                 let mut record = parse(&seen.value, now).unwrap_or_else(|| {
                     // What one process has learnt alone is only its share.
                     let mut allowance = state.allowance.clone();
-                    allowance.pace.restart(lane.config.start, now);
+                    for account in allowance.accounts.values_mut() {
+                        account.pace.restart(lane.config.start, now);
+                    }
                     Record { allowance, in_flight: BTreeMap::new() }
                 });
                 let answers = std::mem::take(&mut state.unshared);
-                answers.iter().for_each(|answer| _ = record.allowance.answered(answer));
+                for answer in &answers {
+                    record.allowance.answered(answer, &lane.config);
+                }
 
                 let lease = record.in_flight.remove(&self.id).unwrap_or_default();
                 record.in_flight.retain(|_, &mut (_, until)| until > now);

@@ -1,5 +1,6 @@
 //! What a throttle shows of itself: snapshots, events and gauges.
 
+use super::account::Account;
 use super::allowance::Allowance;
 use super::demand::Priority;
 use super::lane::Lane;
@@ -10,6 +11,9 @@ use std::fmt;
 use std::time::Duration;
 
 /// The state of one key of a [`Throttle`](crate::Throttle) at one moment.
+///
+/// If the throttle has configured limits, it covers all of the accounts that share them. Otherwise each
+/// account has its own.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ThrottleSnapshot {
@@ -61,6 +65,9 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
     use LimitSource::*;
     let (now, mut allowance) = (state.now(), state.allowance.clone());
     allowance.advance(&lane.config, now);
+    for account in allowance.accounts.values_mut() {
+        account.advance(lane.config.start, now);
+    }
     let limit = |source, unit, amount, period: f64, remaining| Limit {
         source,
         unit,
@@ -68,7 +75,6 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
         period: (period > 0.0).then(|| seconds(period)),
         remaining,
     };
-    let learnt = allowance.pace.limit(now, 0.0);
     let configured = allowance.configured.iter().map(|it| {
         limit(
             Configured,
@@ -78,33 +84,29 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
             Some(it.of.limit - it.used(now)),
         )
     });
-    let announced = allowance.announced.iter().map(|it| {
-        limit(
-            Announced,
-            it.unit.name(),
-            it.limit,
-            it.period,
-            Some(it.remaining(allowance.spent, now).max(0.0)),
-        )
+    let of_accounts = allowance.accounts.values().flat_map(|account| {
+        let announced = account.announced.iter().map(|it| {
+            let remaining = it.remaining(account.spent, now).max(0.0);
+            limit(Announced, it.unit.name(), it.limit, it.period, Some(remaining))
+        });
+        let learnt = account.pace.limit(now, 0.0);
+        announced
+            .chain(learnt.rate.map(|rate| limit(Learnt, "requests", rate, 1.0, None)))
+            .chain(learnt.in_flight.map(|calls| limit(Learnt, "in_flight", calls, 0.0, None)))
     });
+    let in_flight = lane.config.max_in_flight;
     let limits = configured
-        .chain(
-            lane.config
-                .max_in_flight
-                .map(|calls| limit(Configured, "in_flight", calls as f64, 0.0, None)),
-        )
-        .chain(announced)
-        .chain(learnt.rate.map(|rate| limit(Learnt, "requests", rate, 1.0, None)))
-        .chain(learnt.in_flight.map(|calls| limit(Learnt, "in_flight", calls, 0.0, None)));
-    let waiting = state.queue.range(..(Priority::Background, 0)).count();
+        .chain(in_flight.map(|calls| limit(Configured, "in_flight", calls as f64, 0.0, None)))
+        .chain(of_accounts);
+    let waiting = state.queue.keys().filter(|position| position.1 == Priority::Normal).count();
+    let cooldowns = allowance.accounts.values().map(|it| seconds(it.pace.cooldown_until[1] - now));
     ThrottleSnapshot {
         key: lane.key.clone(),
         limits: limits.collect(),
         waiting,
         waiting_in_background: state.queue.len() - waiting,
         in_flight: state.in_flight.len(),
-        cooldown: Some(seconds(allowance.pace.cooldown_until[1] - now))
-            .filter(|cooldown| !cooldown.is_zero()),
+        cooldown: cooldowns.max().filter(|cooldown| !cooldown.is_zero()),
     }
 }
 
@@ -113,28 +115,25 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
 pub(super) struct Outline(Learnt, [f64; 2], f64);
 
 impl Outline {
-    pub(super) fn of(allowance: &Allowance) -> Self {
-        Self(
-            allowance.pace.limit,
-            allowance.pace.cooldown_until,
-            allowance.announced.iter().map(|it| it.limit).sum(),
-        )
+    pub(super) fn of(allowance: &Allowance, account: u64) -> Option<Self> {
+        let Account { pace, announced, .. } = allowance.accounts.get(&account)?;
+        Some(Self(pace.limit, pace.cooldown_until, announced.iter().map(|it| it.limit).sum()))
     }
 }
 
-pub(super) fn log_change(lane: &Lane, state: &State) {
-    let ThrottleSnapshot { limits, cooldown, .. } = take(lane, state);
-    tracing::info!(upstream = lane.label, ?limits, ?cooldown, "throttle changed");
-    record_gauges(lane, state);
+pub(super) fn log_change(upstream: &str, snapshot: &ThrottleSnapshot) {
+    let ThrottleSnapshot { limits, cooldown, .. } = snapshot;
+    tracing::info!(upstream, ?limits, ?cooldown, "throttle changed");
+    record_gauges(upstream, snapshot);
 }
 
 #[cfg(not(feature = "metrics"))]
-pub(super) fn record_gauges(_: &Lane, _: &State) {}
+pub(super) fn record_gauges(_: &str, _: &ThrottleSnapshot) {}
 
 #[cfg(feature = "metrics")]
-pub(super) fn record_gauges(lane: &Lane, state: &State) {
+pub(super) fn record_gauges(upstream: &str, snapshot: &ThrottleSnapshot) {
     use metrics::gauge;
-    let (snapshot, upstream) = (take(lane, state), crate::core::label::bounded(&lane.label));
+    let upstream = crate::core::label::bounded(upstream);
     for (priority, waiting) in
         [("normal", snapshot.waiting), ("background", snapshot.waiting_in_background)]
     {

@@ -117,7 +117,7 @@ impl Store {
             let connection = (self.connect)().await?;
             // Calls come to depend on it only once it has answered.
             let mut read = redis::cmd("EVAL");
-            read.arg(SWAP).arg(1).arg("backstop:v2").arg("").arg("");
+            read.arg(SWAP).arg(1).arg(format!("backstop:v3:{}:", self.name)).arg("").arg("");
             connection(read).await.map(|_| connection)
         };
         let connected = alarm::within(Some(Instant::now() + CONNECT_TIMEOUT), connecting).await;

@@ -1,19 +1,17 @@
 //! Everything that is known of one key's limits. It is a plain value on a clock of seconds, so the
 //! same code serves one process and the record that processes share.
+//!
+//! The configured limits hold for all of the key's accounts together. What the server announces or
+//! teaches holds for one account.
 
-use super::announced::{Announced, Reading};
+use super::account::{Account, Answer, Dispatch, MEMORY, RefusalCause, headroom};
 use super::configured::{Configured, Quantity};
-use super::demand::{Cost, Demand, Priority, Unit};
-use super::pace::{Learnt, Pace, Refusal, TIMER_SLACK, Turn};
+use super::demand::{Demand, Priority};
+use super::{demand::Cost, pace::Learnt};
+use std::collections::BTreeMap;
 
-/// Refusals of one call that count against everyone. More say that the fault is the call's own.
-const COUNTED_REFUSALS: u32 = 2;
-/// The share of each limit that background calls leave while there are normal ones.
-pub(super) const HEADROOM: f64 = 0.05;
-/// Seconds for which a normal call, a large request or an announcement is remembered.
-pub(super) const MEMORY: f64 = 60.0;
-/// The most announced limits that are kept for a key.
-const MAX_ANNOUNCED: usize = 8;
+/// The most accounts that are kept for a key. Beyond that, the one that has been idle longest goes.
+const MAX_ACCOUNTS: usize = 1024;
 
 /// What a throttle's setters set.
 #[derive(Clone, Debug, Default)]
@@ -26,69 +24,32 @@ pub(super) struct Config {
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Allowance {
-    /// When the counts began. Marks from other counts are not compared with them.
-    created_at: f64,
-    /// All that has been sent.
-    pub(super) spent: Cost,
-    last_normal_at: f64,
+    pub(super) last_normal_at: f64,
     /// A request that is waiting in some process, and until when others leave room for it.
     largest: Cost,
     largest_until: f64,
-    pub(super) pace: Pace,
-    pub(super) announced: Vec<Announced>,
     pub(super) configured: Vec<Configured>,
+    pub(super) accounts: BTreeMap<u64, Account>,
 }
 
-/// How things stood when a request was sent.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Mark {
-    created_at: f64,
-    pub(super) sent_at: f64,
-    turn: Turn,
-    spent: Cost,
-}
-
-/// How a request was answered.
-#[derive(Clone, Debug)]
-pub(super) struct Answer {
-    pub(super) demand: Demand,
-    pub(super) mark: Mark,
-    pub(super) at: f64,
-    pub(super) readings: Vec<Reading>,
-    /// The usual time of a call that is accepted.
-    pub(super) latency: f64,
-    /// For a refusal: its hint in seconds, and the earlier calls that were still in flight.
-    pub(super) refusal: Option<(Option<f64>, usize)>,
-}
-
-/// What a throttle makes of a refusal.
+/// When a request may be sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum RefusalCause {
-    /// The limit that everyone shares. The call goes first once the cooldown is over.
-    Limit,
-    /// This call, or chance. It backs off by itself.
-    Call,
-    /// The request is larger than the whole limit.
-    NeverFits,
+pub(super) struct Earliest {
+    /// By the limits of its account.
+    pub(super) own: f64,
+    /// By the configured limits.
+    pub(super) shared: f64,
+    /// Whether only the first slow start holds it. That soon passes, and is no sign of a limit.
+    pub(super) is_in_slow_start: bool,
 }
 
 impl Allowance {
-    pub(super) fn new(config: &Config, now: f64) -> Self {
-        Self {
-            created_at: now,
-            last_normal_at: now - MEMORY,
-            pace: Pace::new(config.start, now),
-            ..Self::default()
-        }
+    pub(super) fn new(now: f64) -> Self {
+        Self { last_normal_at: now - MEMORY, ..Self::default() }
     }
 
-    /// Forgets what has expired. Call it before asking anything about `now`.
+    /// Brings the configured limits up to date. Call it before asking anything about `now`.
     pub(super) fn advance(&mut self, config: &Config, now: f64) {
-        if self.pace.is_stale(now) {
-            self.pace = Pace::new(config.start, now);
-        }
-        self.announced.retain(|limit| !limit.is_stale(now, MEMORY));
-        self.announced.iter_mut().for_each(|limit| limit.advance(self.spent, now));
         // Another process may have been given other limits, which hold while it uses them.
         self.configured
             .retain(|limit| config.limits.contains(&limit.of) || limit.last_expiry() > now);
@@ -99,17 +60,28 @@ impl Allowance {
         }
     }
 
-    /// Whether a call of this priority leaves part of each limit to others.
-    pub(super) fn yields(&self, priority: Priority, now: f64) -> bool {
-        priority == Priority::Background && now < self.last_normal_at + MEMORY
+    /// The account with this digest, as it stands at `now`.
+    pub(super) fn account(&mut self, id: u64, config: &Config, now: f64) -> &mut Account {
+        if !self.accounts.contains_key(&id) {
+            self.accounts.retain(|_, account| !account.is_stale(now));
+            if self.accounts.len() >= MAX_ACCOUNTS {
+                let idle = self.accounts.iter().map(|(&id, account)| (account.idle_since(), id));
+                let (_, idlest) = idle.min_by(|a, b| a.0.total_cmp(&b.0)).expect("it is full");
+                self.accounts.remove(&idlest);
+            }
+        }
+        let account = self.accounts.entry(id).or_insert_with(|| Account::new(config.start, now));
+        account.advance(config.start, now);
+        account
     }
 
     /// Has smaller requests wait for as much room as `cost` needs, since processes share no queue
     /// that would keep them from starving it. Says whether that is a change.
     #[cfg(feature = "redis")]
     pub(super) fn make_room_for(&mut self, cost: Cost, now: f64) -> bool {
-        let grows = cost.of(Unit::Tokens)
-            > if now < self.largest_until { self.largest.of(Unit::Tokens) } else { 0.0 };
+        use super::demand::Unit::Tokens;
+        let grows =
+            cost.of(Tokens) > if now < self.largest_until { self.largest.of(Tokens) } else { 0.0 };
         if grows {
             (self.largest, self.largest_until) = (cost, now + MEMORY);
         }
@@ -119,125 +91,45 @@ impl Allowance {
     /// When the last cooldown or configured limit has run its course.
     #[cfg(feature = "redis")]
     pub(super) fn last_expiry(&self) -> f64 {
-        self.configured
-            .iter()
-            .map(Configured::last_expiry)
-            .fold(self.pace.cooldown_until[1], f64::max)
+        let cooldowns = self.accounts.values().map(|account| account.pace.cooldown_until[1]);
+        self.configured.iter().map(Configured::last_expiry).chain(cooldowns).fold(0.0, f64::max)
     }
 
-    /// When a request may be sent.
-    pub(super) fn earliest(&self, cost: Cost, priority: Priority, now: f64) -> f64 {
-        // A normal call does not wait for a turn that would otherwise go to background work.
-        let borrows = priority == Priority::Normal && self.pace.last_sent_at > self.last_normal_at;
-        self.pace.earliest(priority, borrows, now).max(self.earliest_stated(cost, priority, now))
-    }
-
-    /// Whether a request that can go `at` that time waits only for the first slow start.
-    pub(super) fn is_in_slow_start(
-        &self,
-        cost: Cost,
-        priority: Priority,
-        at: f64,
-        now: f64,
-    ) -> bool {
-        self.pace.is_in_slow_start(priority, now) && self.earliest_stated(cost, priority, now) < at
-    }
-
-    /// When the announced and configured limits have room for a request.
-    fn earliest_stated(&self, cost: Cost, priority: Priority, now: f64) -> f64 {
-        let headroom = if self.yields(priority, now) { HEADROOM } else { 0.0 };
-        let yields_room = priority == Priority::Background && now < self.largest_until;
-        let cost = if yields_room { cost.zip(self.largest, f64::max) } else { cost };
-        let announced = self
-            .announced
-            .iter()
-            .map(|limit| limit.earliest(cost, headroom, self.spent, self.pace.last_sent_at, now));
-        let configured = self
-            .configured
-            .iter()
-            .map(|limit| limit.earliest(self.charge(cost, limit.of.unit), headroom, now));
-        announced.chain(configured).fold(f64::MIN, f64::max)
-    }
-
-    /// `cost` as the server's readings have corrected it. Without any, it is the estimate.
-    fn charge(&self, cost: Cost, unit: Unit) -> f64 {
-        let read = self.announced.iter().find(|limit| limit.unit == unit && unit != Unit::Requests);
-        cost.of(unit) * read.map_or(1.0, |limit| limit.scale.max(1.0))
-    }
-
-    pub(super) fn send(&mut self, cost: Cost, priority: Priority, now: f64) -> Mark {
-        for index in 0..self.configured.len() {
-            let amount = self.charge(cost, self.configured[index].of.unit);
-            self.configured[index].spend(amount, now);
+    pub(super) fn earliest(&mut self, demand: &Demand, config: &Config, now: f64) -> Earliest {
+        let (mut cost, priority) = (demand.cost, demand.priority);
+        if priority == Priority::Background && now < self.largest_until {
+            cost = cost.zip(self.largest, f64::max);
         }
-        self.spent = self.spent.zip(cost, |a, b| a + b);
-        if priority == Priority::Normal {
-            self.last_normal_at = now;
+        let headroom = headroom(priority, self.last_normal_at, now);
+        self.account(demand.account, config, now);
+        let account = &self.accounts[&demand.account];
+        let room = |it: &Configured| it.earliest(account.charge(cost, it.of.unit), headroom, now);
+        let shared = self.configured.iter().map(room).fold(now, f64::max);
+        let (turn, announced) =
+            (account.next_turn(priority, now), account.announced_room(cost, priority, now));
+        let is_in_slow_start =
+            account.pace.is_in_slow_start(priority, now) && shared.max(announced) < turn;
+        Earliest { own: turn.max(announced).max(now), shared, is_in_slow_start }
+    }
+
+    /// Counts a request that is sent `at` that time, after [`earliest`](Self::earliest) has allowed it.
+    pub(super) fn send(&mut self, demand: &Demand, at: f64) -> Dispatch {
+        let account = self.accounts.get_mut(&demand.account).expect("added by `earliest`");
+        for limit in &mut self.configured {
+            limit.spend(account.charge(demand.cost, limit.of.unit), at);
         }
-        Mark {
-            created_at: self.created_at,
-            sent_at: now,
-            turn: self.pace.send(now),
-            spent: self.spent,
+        if demand.priority == Priority::Normal {
+            self.last_normal_at = at;
         }
+        account.send(demand.cost, demand.priority, at)
     }
 
     /// Learns from an answer, and says what caused it if it is a refusal.
-    pub(super) fn answered(&mut self, answer: &Answer) -> Option<RefusalCause> {
-        let Answer { demand, mark, at: now, .. } = *answer;
-        let is_current = mark.created_at == self.created_at;
-        // Whether a limit that this answer announces lacks room for the request, and has all its room.
-        let (mut exhausted, mut never_fits) = (false, false);
-        for reading in answer.readings.iter().filter(|_| is_current) {
-            if self.announced.len() < MAX_ANNOUNCED
-                && self.announced.iter().all(|limit| limit.name != reading.name)
-            {
-                self.announced.push(Announced::new(reading));
-            }
-            let Some(limit) = self.announced.iter_mut().find(|limit| limit.name == reading.name)
-            else {
-                continue;
-            };
-            limit.read(reading, mark.sent_at, mark.spent, answer.refusal.is_some(), now);
-            exhausted |= reading.remaining < limit.charge(demand.cost);
-            never_fits |= reading.limit.is_some_and(|whole| {
-                matches!(reading.unit, Unit::Tokens | Unit::InputTokens)
-                    && demand.cost.of(reading.unit) > whole
-                    && reading.remaining >= (1.0 - HEADROOM) * whole
-            });
+    pub(super) fn answered(&mut self, answer: &Answer, config: &Config) -> Option<RefusalCause> {
+        match self.accounts.get_mut(&answer.demand.account) {
+            Some(account) => account.answered(answer),
+            None => self.account(answer.demand.account, config, answer.at).answered(answer),
         }
-
-        let (hint, level) = answer.refusal?;
-        // The refused call is back in the queue by the time that the cooldown ends.
-        let hint = hint.map(|hint| hint + TIMER_SLACK);
-        let is_own = demand.refusals > COUNTED_REFUSALS
-            && (hint.is_some() || !self.pace.is_blocked(mark.turn));
-        if never_fits || exhausted || !is_current {
-            self.pace.discount(mark.turn);
-            if !never_fits && !is_own {
-                self.pace.cool_down(demand.priority, now + hint.unwrap_or(0.0));
-            }
-            return Some(if never_fits {
-                RefusalCause::NeverFits
-            } else if is_own {
-                RefusalCause::Call
-            } else {
-                RefusalCause::Limit
-            });
-        }
-        let average = self.spent.of(Unit::Tokens) / self.spent.requests;
-        let refusal = Refusal {
-            sent_at: mark.sent_at,
-            turn: mark.turn,
-            is_own,
-            priority: demand.priority,
-            shares_with_normal: self.yields(demand.priority, now),
-            hint,
-            weight: (demand.cost.of(Unit::Tokens) / average).max(1.0),
-            level: level as f64,
-            latency: answer.latency,
-        };
-        Some(if self.pace.refused(refusal, now) { RefusalCause::Limit } else { RefusalCause::Call })
     }
 }
 

@@ -8,7 +8,7 @@ const RESERVE: f64 = 0.05;
 /// How much more than its estimate a request in tokens may turn out to cost.
 const ESTIMATE_MARGIN: f64 = 1.3;
 /// Seconds between requests that are sent for a fresh reading, when the refill is unknown.
-const PROBE_INTERVAL: f64 = 1.0;
+const READING_INTERVAL: f64 = 1.0;
 
 /// What one response says of one limit.
 #[derive(Clone, Debug, PartialEq)]
@@ -146,7 +146,7 @@ impl Announced {
                 .window_end
                 .map(|end| end + self.period * (((now - end) / self.period).floor() + 1.0));
             self.window_end =
-                Some(end.filter(|end| end.is_finite()).unwrap_or(now + PROBE_INTERVAL));
+                Some(end.filter(|end| end.is_finite()).unwrap_or(now + READING_INTERVAL));
             self.latest = Point { at: now, remaining: self.limit, spent: spent.of(self.unit) };
             self.anchor.at = f64::MIN;
         }
@@ -184,7 +184,7 @@ impl Announced {
             _ if missing <= 1e-6 => now,
             Some(end) => end,
             None if self.period > 0.0 => now + missing / self.refill(),
-            None => last_sent + PROBE_INTERVAL,
+            None => last_sent + READING_INTERVAL,
         }
     }
 }
