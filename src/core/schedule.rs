@@ -2,7 +2,6 @@
 
 use super::attempts::StopReason;
 use super::backoff::Backoff;
-use super::failure::Failure;
 use super::time::FOREVER;
 use std::time::Duration;
 
@@ -42,8 +41,19 @@ pub(crate) struct Schedule {
     failovers: u32,
 }
 
+/// The terms on which a failure is retried.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Terms {
+    /// How long the server asked us to wait.
+    pub(crate) hint: Option<Duration>,
+    /// Whether the failure uses up no attempt, because the call is waiting for its server.
+    pub(crate) is_free: bool,
+    /// Whether a queue will space the retries out, so that a hint needs no jitter.
+    pub(crate) is_queued: bool,
+}
+
 impl Schedule {
-    /// Whether an attempt that begins `elapsed` into the call is the last, however it ends.
+    /// Whether an attempt that begins `elapsed` into the call leaves no retry, however it ends.
     #[inline]
     pub(crate) fn is_last(&self, rules: &Rules, elapsed: Duration) -> bool {
         self.used >= rules.max_attempts - 1
@@ -51,65 +61,60 @@ impl Schedule {
             && rules.outage_wait.is_zero()
     }
 
-    /// Uses up an attempt on a failure that is not transient, if another would be left.
-    pub(crate) fn try_spend(&mut self, rules: &Rules) -> bool {
-        let has_room = self.used < rules.max_attempts - 1;
-        self.used += u32::from(has_room);
-        self.delays = self.delays.saturating_add(1);
-        has_room
+    pub(crate) fn has_retry(&self, rules: &Rules) -> bool {
+        self.used < rules.max_attempts
     }
 
-    /// Counts a failover, if one is left, and gives back what the failure has used since `before`.
-    /// So the retries remain for a failure that the endpoints share.
+    /// Whether the call may go on to an endpoint that it has not tried, without using a retry.
     ///
-    /// There are no more failovers than retries, so that a request that harms servers does not reach
-    /// all of a long list.
-    pub(crate) fn try_fail_over(&mut self, before: Self, rules: &Rules) -> bool {
-        let has_room = self.failovers < rules.max_attempts - 1;
-        if has_room {
-            let used = if rules.counts_failovers { self.used } else { before.used };
-            *self = Self { used, failovers: self.failovers + 1, ..before };
-        }
-        has_room
+    /// Of the failovers that are `capped`, there are no more than retries, so that a request that harms
+    /// servers does not reach all of a long list.
+    pub(crate) fn has_failover(&self, rules: &Rules, capped: bool) -> bool {
+        (!capped || self.failovers < rules.max_attempts - 1)
+            && (!rules.counts_failovers || self.has_retry(rules))
+    }
+
+    /// Counts a failover, and gives back what the failure before it used. So the retries remain for
+    /// a failure that the endpoints share.
+    pub(crate) fn fail_over(&mut self, rules: &Rules, capped: bool) {
+        self.used = self.used.saturating_sub((!rules.counts_failovers).into());
+        self.delays = self.delays.saturating_sub(1);
+        self.failovers += u32::from(capped);
     }
 
     /// The next delay if there is no hint. `random` is from 0 (no jitter) to 1 (the most).
     pub(crate) fn backoff(&self, rules: &Rules, random: f64) -> Duration {
-        rules.backoff.delay(self.delays, random)
+        rules.backoff.delay(self.delays, random).max(MIN_DELAY)
     }
 
-    /// The delay between `failure` and the next attempt. `random` is uniform in `0.0..1.0`.
+    /// Counts a failure, and gives the delay before its retry. `random` is uniform in `0.0..1.0`.
     pub(crate) fn next(
         &mut self,
         rules: &Rules,
-        failure: &Failure,
-        elapsed: Duration,
+        terms: Terms,
         time_left: Duration,
         random: f64,
     ) -> Result<Duration, StopReason> {
-        if !failure.transient {
-            return Err(StopReason::NotTransient);
-        }
-        let free = failure.waited_out || (failure.starting_up && elapsed < rules.startup_wait);
-        self.used = self.used.saturating_add((!free).into());
-        if self.used >= rules.max_attempts {
+        let backoff = self.backoff(rules, random);
+        self.used = self.used.saturating_add((!terms.is_free).into());
+        self.delays = self.delays.saturating_add(1);
+        if !self.has_retry(rules) {
             return Err(StopReason::AttemptsUsedUp);
         }
-        let delay = match failure.hint {
+        let delay = match terms.hint {
             Some(hint) if hint <= rules.max_hint && hint < FOREVER => {
                 // The jitter leaves at least half of the remaining time for the attempt.
-                let room = if failure.queued {
+                let room = if terms.is_queued {
                     Duration::ZERO
                 } else {
                     time_left.saturating_sub(hint) / 2
                 };
-                hint + rules.backoff.spread(hint, random).min(room)
+                (hint + rules.backoff.spread(hint, random).min(room)).max(MIN_DELAY)
             }
             Some(_) if !rules.ignore_long_hints => return Err(StopReason::HintTooLong),
-            _ => self.backoff(rules, random),
+            _ => backoff,
         };
-        self.delays = self.delays.saturating_add(1);
-        Some(delay.max(MIN_DELAY)).filter(|&delay| delay < time_left).ok_or(StopReason::Deadline)
+        if delay < time_left { Ok(delay) } else { Err(StopReason::Deadline) }
     }
 }
 
@@ -117,14 +122,10 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    use crate::core::{attempts::Cause, failure::Reach};
-
     fn delay(hint: u64, time_left: u64) -> Result<u128, StopReason> {
         let [hint, time_left] = [hint, time_left].map(Duration::from_millis);
-        let failure =
-            Failure { hint: Some(hint), ..Failure::new(Cause::Grpc(8), true, Reach::Refused) };
-        let delay =
-            Schedule::default().next(&Rules::DEFAULT, &failure, Duration::ZERO, time_left, 1.0);
+        let terms = Terms { hint: Some(hint), ..Terms::default() };
+        let delay = Schedule::default().next(&Rules::DEFAULT, terms, time_left, 1.0);
         delay.map(|delay| delay.as_millis())
     }
 

@@ -2,9 +2,9 @@
 
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm::Alarm, attempts::StopReason, deadline::Deadline};
-use crate::layers::observe;
 use crate::layers::policy::{Budget, Covers};
 use crate::protocol::grpc;
+use crate::protocol::observe;
 use axum_core::extract::FromRequestParts;
 use axum_core::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;

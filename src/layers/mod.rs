@@ -23,10 +23,11 @@ pub(crate) use accessors;
 
 pub(crate) mod budget;
 pub(crate) mod endpoints;
+pub(crate) mod gate;
 pub(crate) mod hedge;
-pub(crate) mod observe;
 pub(crate) mod policy;
 pub(crate) mod preset;
+pub(crate) mod request;
 pub(crate) mod resume;
 pub(crate) mod retry;
 pub(crate) mod run;

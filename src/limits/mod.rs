@@ -2,6 +2,7 @@
 //! keys and outcomes, and knows nothing of HTTP.
 
 pub(crate) mod health;
+pub(crate) mod permit;
 pub(crate) mod quota;
 pub(crate) mod table;
 pub(crate) mod throttle;

@@ -2,6 +2,9 @@
 //!
 //! A fixed share of traffic cannot tell an outage from a blip that many calls met at once. This
 //! can, because a retry that succeeds costs nothing, and a server that is healthy again lifts the limit.
+//!
+//! An empty bucket denies a retry only while retries are known to be failing. When calls are slow, the
+//! retries that took its tokens may all be on their way to success.
 
 use super::table::Table;
 use crate::core::sync::lock;
@@ -21,6 +24,8 @@ const HEALTHY_AFTER: i32 = 16;
 const DOWN_AFTER: i32 = 200;
 /// By then any bucket has filled by itself.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// Allows for a timer's tick and a busy task, when a retry is compared with others that failed at once.
+const SLACK: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(crate) struct Quota {
@@ -40,17 +45,28 @@ struct Bucket {
     at: Instant,
     /// Successes in a row or, if negative, failures in a row.
     streak: i32,
+    /// The longest that a retry has taken to fail, since the server was last healthy.
+    slowest_failure: Option<Duration>,
+    /// When the first retry was sent that has come after the latest one to fail.
+    hopeful_since: Option<Instant>,
 }
 
 impl Bucket {
     fn add(&mut self, tokens: f64, now: Instant) {
         let idle = now.saturating_duration_since(self.at);
         if idle >= FORGET_AFTER {
-            self.streak = 0;
+            (self.streak, self.slowest_failure) = (0, None);
         }
         let refill = if self.streak <= -DOWN_AFTER { REFILL_WHEN_DOWN } else { REFILL };
         self.tokens = (self.tokens + tokens + refill * idle.as_secs_f64()).min(CAPACITY);
         self.at = self.at.max(now);
+    }
+
+    /// Whether retries have failed, and none has since lasted much longer than those did.
+    fn retries_are_failing(&self, now: Instant) -> bool {
+        self.slowest_failure.is_some_and(|slowest| {
+            self.hopeful_since.is_none_or(|since| now <= since + 2 * slowest + SLACK)
+        })
     }
 
     fn is_recovered(&self) -> bool {
@@ -59,51 +75,57 @@ impl Bucket {
 }
 
 impl Quota {
-    /// Takes a token for one retry, if there is one.
-    pub(crate) fn take(self: &Arc<Self>, key: &str, now: Instant) -> Option<Token> {
+    /// Allows one retry, unless the bucket is empty and retries are failing.
+    pub(crate) fn take(self: &Arc<Self>, key: u64, now: Instant) -> Option<Token> {
         let mut state = self.note_failure(now);
-        let id = state.buckets.id(key);
-        let bucket = state.buckets.entry(id, || Bucket { tokens: CAPACITY, at: now, streak: 0 });
+        let new = || Bucket {
+            tokens: CAPACITY,
+            at: now,
+            streak: 0,
+            slowest_failure: None,
+            hopeful_since: None,
+        };
+        let bucket = state.buckets.entry(key, new);
         bucket.add(0.0, now);
-        if bucket.streak >= HEALTHY_AFTER {
-            return Some(Token { owed: None });
+        let is_paid = bucket.streak < HEALTHY_AFTER && bucket.tokens >= 1.0;
+        if !is_paid && bucket.retries_are_failing(now) {
+            return None;
         }
-        (bucket.tokens >= 1.0).then(|| {
-            bucket.tokens -= 1.0;
-            Token { owed: Some((self.clone(), id)) }
-        })
+        bucket.tokens -= f64::from(is_paid);
+        Some(Token { quota: self.clone(), key, is_owed: is_paid, sent: None })
     }
 
-    /// Counts an attempt. A success earns a token, and a retry's own back.
+    /// Whether [`succeeded`](Self::succeeded) has any effect.
     #[inline]
-    pub(crate) fn record(
-        &self,
-        key: impl FnOnce() -> String,
-        success: bool,
-        retry: bool,
-        now: Instant,
-    ) {
-        if !success {
-            self.record_failure(&key(), now);
-        } else if self.listening.load(Relaxed) {
-            self.record_success(&key(), retry, now);
-        }
+    pub(crate) fn is_listening(&self) -> bool {
+        self.listening.load(Relaxed)
     }
 
-    fn record_failure(&self, key: &str, now: Instant) {
+    /// Counts a failed attempt, which was a retry if it had a `token`.
+    pub(crate) fn failed(&self, key: u64, token: Option<&Token>, now: Instant) {
         let buckets = &mut self.note_failure(now).buckets;
-        if let Some(bucket) = buckets.get(buckets.id(key)) {
+        if let Some(bucket) = buckets.get(key) {
             bucket.add(0.0, now);
             bucket.streak = bucket.streak.min(0).saturating_sub(1);
         }
+        if let Some(&Token { key, sent: Some(sent), .. }) = token
+            && let Some(bucket) = buckets.get(key)
+        {
+            bucket.slowest_failure = bucket.slowest_failure.max(Some(now - sent));
+            bucket.hopeful_since = None;
+        }
     }
 
-    fn record_success(&self, key: &str, retry: bool, now: Instant) {
+    /// Counts a success, which earns a token, and a retry's own back.
+    pub(crate) fn succeeded(&self, key: u64, token: Option<&Token>, now: Instant) {
         let State { buckets, last_failure } = &mut *lock(&self.state);
-        let became_recovered = buckets.get(buckets.id(key)).is_some_and(|bucket| {
+        let became_recovered = buckets.get(key).is_some_and(|bucket| {
             let was_recovered = bucket.is_recovered();
-            bucket.add(if retry { 2.0 } else { 1.0 }, now);
+            bucket.add(if token.is_some_and(|token| token.key == key) { 2.0 } else { 1.0 }, now);
             bucket.streak = bucket.streak.max(0).saturating_add(1);
+            if bucket.streak >= HEALTHY_AFTER {
+                bucket.slowest_failure = None;
+            }
             bucket.is_recovered() && !was_recovered
         });
         let calm = last_failure.is_none_or(|failure| now >= failure + FORGET_AFTER);
@@ -122,19 +144,25 @@ impl Quota {
 
 /// Allows one retry. It goes back to its bucket if the retry is never sent.
 pub(crate) struct Token {
-    owed: Option<(Arc<Quota>, u64)>,
+    quota: Arc<Quota>,
+    key: u64,
+    is_owed: bool,
+    sent: Option<Instant>,
 }
 
 impl Token {
-    pub(crate) fn spend(&mut self) {
-        self.owed = None;
+    pub(crate) fn spend(&mut self, now: Instant) {
+        (self.is_owed, self.sent) = (false, Some(now));
+        if let Some(bucket) = lock(&self.quota.state).buckets.get(self.key) {
+            bucket.hopeful_since.get_or_insert(now);
+        }
     }
 }
 
 impl Drop for Token {
     fn drop(&mut self) {
-        if let Some((quota, id)) = &self.owed
-            && let Some(bucket) = lock(&quota.state).buckets.get(*id)
+        if self.is_owed
+            && let Some(bucket) = lock(&self.quota.state).buckets.get(self.key)
         {
             bucket.add(1.0, bucket.at);
         }
@@ -145,13 +173,17 @@ impl Drop for Token {
 mod tests {
     use super::*;
 
-    /// Spends every token that there is at `now`, up to 1,000.
+    /// Sends up to 1,000 retries at `now`, which all fail at once. Gives how many were allowed.
     fn drain(quota: &Arc<Quota>, now: Instant) -> usize {
-        (0..1000).map_while(|_| quota.take("a", now)).map(|mut token| token.spend()).count()
+        let retry = |mut token: Token| {
+            token.spend(now);
+            quota.failed(9, Some(&token), now);
+        };
+        (0..1000).map_while(|_| quota.take(0, now)).map(retry).count()
     }
 
-    fn record(quota: &Quota, times: usize, success: bool, retry: bool, now: Instant) {
-        (0..times).for_each(|_| quota.record(|| "a".into(), success, retry, now));
+    fn succeed(quota: &Quota, times: usize, now: Instant) {
+        (0..times).for_each(|_| quota.succeeded(0, None, now));
     }
 
     #[test]
@@ -160,10 +192,11 @@ mod tests {
         assert_eq!(drain(&quota, start), 100);
         let later = start + Duration::from_secs(2);
         assert_eq!(drain(&quota, later), 20);
-        record(&quota, 3, true, false, later);
-        assert_eq!(drain(&quota, later), 3);
-        record(&quota, 3, true, true, later);
-        assert_eq!(drain(&quota, later), 6);
+        succeed(&quota, 3, later);
+        let mut retry = quota.take(0, later).unwrap();
+        retry.spend(later);
+        quota.succeeded(0, Some(&retry), later);
+        assert_eq!(drain(&quota, later), 4);
         assert_eq!(drain(&quota, later + Duration::from_secs(50)), 100);
     }
 
@@ -171,21 +204,32 @@ mod tests {
     fn a_server_that_is_down_refills_slowly_and_one_that_is_well_sets_no_limit() {
         let (quota, start) = (Arc::default(), Instant::now());
         drain(&quota, start);
-        record(&quota, 200, false, false, start);
+        (0..200).for_each(|_| quota.failed(0, None, start));
         let later = start + Duration::from_secs(2);
         assert_eq!(drain(&quota, later), 4);
-        record(&quota, 16, true, false, later);
-        assert_eq!(drain(&quota, later), 1000);
-        record(&quota, 1, false, false, later);
+        succeed(&quota, 16, later);
+        assert_eq!((0..1000).map_while(|_| quota.take(0, later)).count(), 1000);
+        quota.failed(0, None, later);
         assert_eq!(drain(&quota, later), 16);
+    }
+
+    #[test]
+    fn an_empty_bucket_denies_a_retry_only_while_retries_are_failing() {
+        let (quota, start) = (Arc::<Quota>::default(), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        let send = |millis| quota.take(0, at(millis)).map(|mut it| (it.spend(at(millis)), it).1);
+        let unanswered = Vec::from_iter((0..500).map_while(|_| send(0)));
+        assert_eq!(unanswered.len(), 500);
+        quota.failed(0, unanswered.first(), at(10));
+        assert!(send(10).is_none());
+        // The next token's retry lasts more than twice as long as the failure did.
+        assert_eq!([101, 141, 142].map(|millis| send(millis).is_some()), [true, false, true]);
     }
 
     #[test]
     fn an_unspent_token_goes_back() {
         let (quota, now) = (Arc::<Quota>::default(), Instant::now());
-        let held: Vec<_> = (0..101).filter_map(|_| quota.take("a", now)).collect();
-        assert_eq!(held.len(), 100);
-        drop(held);
+        drop(Vec::from_iter((0..101).filter_map(|_| quota.take(0, now))));
         assert_eq!(drain(&quota, now), 100);
     }
 
@@ -193,14 +237,14 @@ mod tests {
     fn successes_take_no_lock_once_every_bucket_is_content_or_forgotten() {
         let (quota, now) = (Arc::<Quota>::default(), Instant::now());
         drain(&quota, now);
-        record(&quota, 99, true, false, now);
-        assert!(quota.listening.load(Relaxed));
-        record(&quota, 1, true, false, now);
-        assert!(!quota.listening.load(Relaxed));
-        quota.take("b", now).unwrap().spend();
-        record(&quota, 1, true, false, now + FORGET_AFTER / 2);
-        assert!(quota.listening.load(Relaxed));
-        record(&quota, 1, true, false, now + FORGET_AFTER);
-        assert!(!quota.listening.load(Relaxed));
+        succeed(&quota, 99, now);
+        assert!(quota.is_listening());
+        succeed(&quota, 1, now);
+        assert!(!quota.is_listening());
+        quota.take(1, now).unwrap().spend(now);
+        succeed(&quota, 1, now + FORGET_AFTER / 2);
+        assert!(quota.is_listening());
+        succeed(&quota, 1, now + FORGET_AFTER);
+        assert!(!quota.is_listening());
     }
 }

@@ -35,6 +35,14 @@ impl<V> Table<V> {
         self.entries.get_or_insert_mut(id, new)
     }
 
+    pub(crate) fn remove(&mut self, id: u64) -> Option<V> {
+        self.entries.pop(&id)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
         self.entries.iter().map(|(_, value)| value)
     }

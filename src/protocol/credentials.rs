@@ -46,7 +46,7 @@ const QUALIFIERS: [&str; 11] = [
 const ACCOUNTS: [&str; 5] = ["organization", "organisation", "org", "project", "account"];
 
 /// Whether a header or a query parameter of this name holds a credential.
-fn is_secret(name: &str) -> bool {
+pub(crate) fn is_secret(name: &str) -> bool {
     let is_in = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
     let is_joined = |word: &str| {
         PREFIXES.iter().any(|prefix| {

@@ -2,7 +2,7 @@
 
 use super::hint;
 use crate::core::attempts::Cause;
-use crate::core::failure::{Failure, Reach};
+use crate::core::failure::{Failure, Reach, UNAVAILABLE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use std::time::{Duration, SystemTime};
 
@@ -14,7 +14,6 @@ const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 const DEADLINE_EXCEEDED: u8 = 4;
 const RESOURCE_EXHAUSTED: u8 = 8;
-pub(crate) const UNAVAILABLE: u8 = 14;
 
 /// Units of `grpc-timeout` in nanoseconds, finest first.
 const UNITS: [(char, u64); 6] = [

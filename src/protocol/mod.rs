@@ -9,6 +9,7 @@ pub(crate) mod events;
 pub(crate) mod grpc;
 pub(crate) mod hint;
 pub(crate) mod limit_headers;
+pub(crate) mod observe;
 pub(crate) mod origin;
 pub(crate) mod redirect;
 pub(crate) mod repeat;

@@ -580,10 +580,10 @@ async fn failovers_are_extra_unless_the_attempts_are_set() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn rejected_keys_are_tried_no_more_often_than_servers_that_fail() {
-    for (attempts, times) in [(None, &[0, 0, 0, 500, 1500][..]), (Some(3), &[0, 0, 0])] {
+async fn every_key_is_tried_once_unless_the_attempts_are_set() {
+    for (attempts, times) in [(None, &[0; 9][..]), (Some(3), &[0; 3])] {
         let mock = Mock::new([status(401)]);
-        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(numbered(99)));
+        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(numbered(9)));
         let preset = attempts.into_iter().fold(preset, Preset::max_attempts);
         let response = preset.service(mock.clone()).request(read()).await.unwrap();
         assert_eq!((response.status().as_u16(), &mock.times()[..]), (401, times));

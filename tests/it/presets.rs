@@ -74,8 +74,8 @@ async fn under_llm_only_a_stream_outlives_the_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn local_llm_waits_out_a_model_load_and_nothing_else() {
-    for step in [status(503), refused()] {
-        assert_eq!(timeline(preset::local_llm(), CHAT, step).await.1, 305.5);
+    for (step, end) in [(status(503), 305.5), (refused(), 304.5)] {
+        assert_eq!(timeline(preset::local_llm(), CHAT, step).await.1, end);
     }
     assert_eq!(timeline(preset::local_llm(), CHAT, status(500)).await.0.len(), 3);
     assert_eq!(timeline(preset::local_llm(), CHAT, reset()).await.0.len(), 3);

@@ -4,7 +4,7 @@ use super::convert::Target;
 use super::witness::Witness;
 use crate::core::attempts::PreviousAttempt;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
-use crate::layers::endpoints::Spare;
+use crate::layers::gate::HedgeGate;
 use crate::layers::policy::Overrides;
 use crate::protocol::repeat::{DeclaredBeneath, TablesAbove};
 use crate::protocol::{body::ReplayBody, classify::MayBeRedirected};
@@ -72,7 +72,7 @@ impl Exchange<'_> {
         head.extensions.remove::<TablesAbove>();
         head.extensions.remove::<DeclaredBeneath>();
         head.extensions.remove::<PreviousAttempt>();
-        head.extensions.remove::<std::sync::Arc<Spare>>();
+        head.extensions.remove::<std::sync::Arc<HedgeGate>>();
         if !head.extensions.is_empty() {
             lock(&self.extensions).extend(head.extensions);
         }

@@ -1,7 +1,7 @@
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm::Alarm, deadline::Deadline, time::earlier};
-use crate::layers::observe;
+use crate::protocol::observe;
 use crate::protocol::origin::Upstream;
 use crate::protocol::redirect::{self, Earlier, Hop, Hops};
 use crate::protocol::{body::ResponseBody, classify::is_upgrade, transport};

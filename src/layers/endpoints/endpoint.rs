@@ -77,10 +77,6 @@ impl Endpoint {
             .ok_or("an endpoint's model must not be empty")
     }
 
-    pub(crate) fn has_headers(&self) -> bool {
-        !self.headers.is_empty()
-    }
-
     /// The base path, with no slash at its end.
     pub(super) fn path(&self) -> &str {
         self.base.path().trim_end_matches('/')

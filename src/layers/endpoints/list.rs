@@ -1,9 +1,9 @@
 use super::endpoint::{Endpoint, checked};
-use crate::limits::health::Health;
-use crate::protocol::origin::origin_of;
+use crate::core::digest::digest;
+use crate::limits::health::Groups;
+use crate::protocol::{credentials, origin::origin_of};
 use http::Uri;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 const MAX_ENDPOINTS: usize = 256;
@@ -30,9 +30,11 @@ const MAX_ENDPOINTS: usize = 256;
 #[must_use]
 pub struct Endpoints {
     pub(crate) all: Arc<[Endpoint]>,
-    /// What the quota and the throttle keep each endpoint by.
+    /// What a throttle keeps each endpoint's configured limits by.
     pub(crate) keys: Arc<[String]>,
-    pub(crate) health: Arc<Health>,
+    /// For each model that requests name.
+    pub(crate) health: Arc<Groups>,
+    pub(crate) is_balanced: bool,
     pub(super) shares_credentials: bool,
 }
 
@@ -71,7 +73,13 @@ impl Endpoints {
             ));
         }
         let keys = all.iter().map(|endpoint| key(endpoint, &all)).collect();
-        Ok(Self { health: Health::new(all.len(), balanced), keys, all, shares_credentials: false })
+        Ok(Self {
+            health: Arc::default(),
+            is_balanced: balanced,
+            keys,
+            all,
+            shares_credentials: false,
+        })
     }
 
     /// The list that `uri` belongs to, and the endpoint with the longest base that it is under. Of
@@ -84,6 +92,14 @@ impl Endpoints {
             list.all[index].origin == origin && list.all[index].rest(uri.path()).is_some()
         })
         .max_by_key(|&(list, index)| list.all[index].path().len())
+    }
+
+    /// Whether an endpoint is sent the credentials of a request that is addressed to `home`, and has
+    /// no key of its own.
+    pub(crate) fn uses_callers_account(&self, home: usize, index: usize) -> bool {
+        let endpoint = &self.all[index];
+        (self.shares_credentials || endpoint.origin == self.all[home].origin)
+            && !endpoint.headers.keys().any(|name| credentials::is_secret(name.as_str()))
     }
 
     /// What events and metrics call an endpoint.
@@ -99,12 +115,10 @@ fn key(endpoint: &Endpoint, all: &[Endpoint]) -> String {
     if endpoint.headers.is_empty() && !is_shared(&endpoint.origin, all) {
         return endpoint.origin.clone();
     }
-    let mut hasher = DefaultHasher::new();
-    endpoint.path().hash(&mut hasher);
-    for (name, value) in &endpoint.headers {
-        (name.as_str(), value.as_bytes()).hash(&mut hasher);
-    }
-    format!("{}#{:016x}", endpoint.origin, hasher.finish())
+    let headers =
+        endpoint.headers.iter().map(|(name, value)| digest([name.as_ref(), value.as_bytes()]));
+    let digest = headers.fold(digest([endpoint.path()]), u64::wrapping_add);
+    format!("{}#{digest:016x}", endpoint.origin)
 }
 
 fn is_shared(origin: &str, all: &[Endpoint]) -> bool {

@@ -1,9 +1,9 @@
 use super::history::History;
 use crate::core::{alarm::Alarm, sync::lock};
-use crate::layers::endpoints::{FromSpare, Spare};
-use crate::layers::{hedge::HedgeLayer, observe};
+use crate::layers::gate::{FromHedge, HedgeGate, Hedging};
+use crate::layers::hedge::HedgeLayer;
 use crate::protocol::body::{ERROR_BODY_LIMIT, Replay, ReplayBody};
-use crate::protocol::grpc;
+use crate::protocol::{grpc, observe};
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Request, Response};
@@ -38,8 +38,10 @@ pub(super) struct Plan<S> {
     replay: Replay,
     history: Arc<Mutex<History>>,
     started: Instant,
+    /// The copy's body once it is due, and its admission if a retry layer above has a gate.
+    due: Option<(ReplayBody, Option<Hedging>)>,
     /// Whether the copy went to another endpoint.
-    used_spare: bool,
+    is_elsewhere: bool,
 }
 
 impl<S> Plan<S> {
@@ -55,28 +57,45 @@ impl<S> Plan<S> {
         if copy.is_none() {
             replay.stop_recording();
         }
-        Box::new(Self { copy, layer, replay, history, started, used_spare: false })
+        Box::new(Self { copy, layer, replay, history, started, due: None, is_elsewhere: false })
     }
 
-    /// Sends the second copy once it is due, if the inner service and the allowance let it.
-    fn poll_send(&mut self, cx: &mut Context<'_>, alarm: Pin<&mut Alarm>) -> Poll<Option<S::Future>>
+    /// Sends the second copy once it is due, if the inner service, the allowance and the gate let it.
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut alarm: Pin<&mut Alarm>,
+    ) -> Poll<Option<S::Future>>
     where
         S: Service<Request<ReplayBody>>,
     {
-        let Some((service, _, due)) = &mut self.copy else { return Poll::Ready(None) };
-        ready!(alarm.poll_until(cx, *due));
-        let ready = ready!(service.poll_ready(cx)).is_ok();
-        Poll::Ready(self.copy.take().filter(|_| ready).and_then(|(mut service, head, _)| {
-            let body =
-                self.replay.snapshot().filter(|_| self.layer.is_read(&head, &self.replay))?;
-            lock(&self.history).try_spend().then_some(())?;
-            let (request, used_spare) = match head.extensions.get::<Arc<Spare>>().cloned() {
-                Some(spare) => spare.take(head, body),
-                None => (Request::from_parts(head, body), false),
+        let Some((service, head, due)) = &mut self.copy else { return Poll::Ready(None) };
+        if self.due.is_none() {
+            ready!(alarm.as_mut().poll_until(cx, *due));
+            let is_ready = ready!(service.poll_ready(cx)).is_ok();
+            let body = self.replay.snapshot().filter(|_| {
+                is_ready
+                    && self.layer.is_read(head, &self.replay)
+                    && lock(&self.history).try_spend()
+            });
+            let gate = head.extensions.get::<Arc<HedgeGate>>();
+            self.due = body.map(|body| (body, gate.map(|gate| gate.choose(head))));
+        }
+        let is_admitted = match &self.due {
+            Some((_, Some(hedging))) => {
+                ready!(alarm.poll_within(cx, None, |cx| hedging.poll_admit(cx))) == Some(true)
+            }
+            due => due.is_some(),
+        };
+        let copy = self.copy.take().zip(self.due.take()).filter(|_| is_admitted);
+        Poll::Ready(copy.map(|((mut service, head, _), (body, hedging))| {
+            self.is_elsewhere = hedging.as_ref().is_some_and(Hedging::is_elsewhere);
+            let request = match hedging {
+                Some(hedging) => hedging.send(head, body),
+                None => Request::from_parts(head, body),
             };
-            self.used_spare = used_spare;
             observe::hedge(request.uri());
-            Some(service.call(request))
+            service.call(request)
         }))
     }
 }
@@ -98,8 +117,9 @@ where
         let mut this = self.project();
         let answer = loop {
             let first = finished(this.first.as_mut(), cx);
-            let is_from_spare =
-                first.is_none() && this.plan.as_ref().is_some_and(|plan| plan.used_spare);
+            let is_from_copy = first.is_none();
+            let is_from_elsewhere =
+                is_from_copy && this.plan.as_ref().is_some_and(|plan| plan.is_elsewhere);
             let Some(mut answer) = first.or_else(|| finished(this.second.as_mut(), cx)) else {
                 let Some(plan) = this.plan else { return Poll::Pending };
                 let Some(second) = ready!(plan.poll_send(cx, this.alarm.as_mut())) else {
@@ -108,12 +128,12 @@ where
                 this.second.set(Some(second));
                 continue;
             };
-            if let (true, Ok(response)) = (is_from_spare, &mut answer) {
-                response.extensions_mut().insert(FromSpare);
+            if let (true, Ok(response)) = (is_from_copy, &mut answer) {
+                response.extensions_mut().insert(FromHedge);
             }
             // Another endpoint may turn down what the first would have served.
             if answer.as_ref().is_ok_and(|response| {
-                is_good(response) && (!is_from_spare || response.status().is_success())
+                is_good(response) && (!is_from_elsewhere || response.status().is_success())
             }) {
                 if let Some(plan) = this.plan {
                     lock(&plan.history).record(plan.started.elapsed());
@@ -122,13 +142,13 @@ where
             }
             // Of two bad answers, a response says more than an error.
             let answer = match this.failure.take() {
-                Some(earlier) if answer.is_err() || is_from_spare => *earlier,
+                Some(earlier) if answer.is_err() || is_from_elsewhere => *earlier,
                 _ => answer,
             };
             if this.first.is_none() && this.second.is_none() {
                 break answer;
             }
-            *this.failure = (!is_from_spare && answer.as_ref().map_or(true, is_short))
+            *this.failure = (!is_from_elsewhere && answer.as_ref().map_or(true, is_short))
                 .then(|| Box::new(answer));
         };
         if let (Some(mut plan), Ok(_)) = (this.plan.take(), &answer) {

@@ -10,7 +10,7 @@ pub(crate) use budget::{Budget, Covers};
 pub use outcome::{Outcome, Verdict};
 pub use overrides::Overrides;
 pub(crate) use setters::setters;
-pub(crate) use settings::{BeforeAttempt, KeyFn, Settings};
+pub(crate) use settings::{KeyFn, Settings, Values};
 
 use std::sync::Arc;
 

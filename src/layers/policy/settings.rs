@@ -4,19 +4,19 @@ use super::{Outcome, Verdict};
 use crate::core::{attempts::Cause, schedule::Rules};
 use crate::layers::endpoints::Endpoints;
 use crate::limits::throttle::{Priority, Throttle};
-use crate::limits::{health::Health, quota::Quota, table::Table};
+use crate::limits::{health::Groups, quota::Quota};
 use crate::protocol::origin::{origin, origin_of};
 use crate::protocol::{body::Replay, classify::Statuses, connection::Versions, routes::Routes};
 use http::Uri;
 use http::request::Parts;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) type KeyFn = Arc<dyn Fn(&Parts) -> String + Send + Sync>;
 type Predicate = Arc<dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync>;
 type OnRetry = Arc<dyn Fn(&Parts, u32, Cause, Duration) + Send + Sync>;
-pub(crate) type BeforeAttempt = Arc<dyn Fn(u32, &mut Parts) + Send + Sync>;
+type BeforeAttempt = Arc<dyn Fn(u32, &mut Parts) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
@@ -66,7 +66,7 @@ pub(crate) struct Shared {
     pub(crate) versions: Arc<Versions>,
     pub(crate) lists: Vec<Endpoints>,
     /// Of the servers that are in no list.
-    pub(crate) health: Arc<Mutex<Table<Arc<Health>>>>,
+    pub(crate) health: Arc<Groups>,
 }
 
 impl Default for Values {
@@ -97,21 +97,24 @@ impl Default for Values {
 }
 
 impl Settings {
-    /// What a request's quota and health are kept by, unless it is in a list.
-    pub(crate) fn key(&self, head: &Parts) -> String {
-        self.hooks.key.as_ref().map_or_else(|| self.values.origin(head), |key| key(head))
+    /// Whether calls that are in no list still need their server's health.
+    #[inline]
+    pub(crate) fn watches_health(&self) -> bool {
+        let Values { rules, fail_fast, .. } = &self.values;
+        *fail_fast || !rules.outage_wait.is_zero() || !rules.startup_wait.is_zero()
     }
 }
 
 impl Values {
-    /// The configured upstream, if a request for `uri` does not name its own.
+    /// A URL of the server that a request for `uri` goes to, which is the configured one if it names none.
     #[inline]
-    pub(crate) fn upstream_for(&self, uri: &Uri) -> Option<&Uri> {
-        self.upstream.as_ref().filter(|_| uri.host().is_none())
+    pub(crate) fn upstream<'a>(&'a self, uri: &'a Uri) -> &'a Uri {
+        self.upstream.as_ref().filter(|_| uri.host().is_none()).unwrap_or(uri)
     }
 
     pub(crate) fn origin(&self, head: &Parts) -> String {
-        self.upstream_for(&head.uri).map_or_else(|| origin(head), origin_of)
+        let upstream = self.upstream(&head.uri);
+        if upstream.host().is_some() { origin_of(upstream) } else { origin(head) }
     }
 
     #[inline]

@@ -3,10 +3,10 @@
 use super::download::{Download, Mismatch};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
-use crate::core::schedule::{Rules, Schedule};
+use crate::core::schedule::{Rules, Schedule, Terms};
 use crate::core::{alarm, attempts::Cause, backoff::Backoff, deadline::Deadline, time::earlier};
-use crate::layers::observe;
 use crate::protocol::classify::{self, Reply};
+use crate::protocol::observe;
 use crate::protocol::{body::ReplayBody, redirect, transport};
 use http::request::Parts;
 use http::{Request, Response};
@@ -76,8 +76,8 @@ where
     let mut failure = Failure::new(Cause::Error(cut.kind()), true, Reach::MayHaveRun);
     loop {
         let time_left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
-        let next =
-            progress.schedule.next(&RULES, &failure, Duration::ZERO, time_left, fastrand::f64());
+        let terms = Terms { hint: failure.hint, ..Terms::default() };
+        let next = progress.schedule.next(&RULES, terms, time_left, fastrand::f64());
         let Ok(delay) = next else { return Err(cut) };
         sleep(delay).await;
         observe::resume(&head.uri, progress.download.offset);

@@ -7,10 +7,10 @@ use crate::core::attempts::{Cause, PreviousAttempt};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::time::{earlier, expiry};
-use crate::layers::observe;
-use crate::limits::throttle::watched;
+use crate::limits::permit::watched;
 use crate::protocol::body::{Progress, ReplayBody, ResponseBody};
 use crate::protocol::connection::{Connection, OwnTransport};
+use crate::protocol::observe;
 use crate::protocol::{grpc, transport};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
@@ -51,25 +51,20 @@ where
     pub(super) fn send(call: &mut Call, send: impl FnOnce(Request<ReplayBody>) -> F) -> Self {
         let mut now = call.now();
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
-        let mut request = call.request.copy(call.deadline, &call.settings.values.routes);
-        if let Some(route) = &mut call.route {
-            request = route.readdress(
-                request,
-                &call.request,
-                &call.settings,
-                call.count.saturating_add(1),
-                now,
-            );
-        }
-        let span = observe::attempt(request.method(), call.upstream(), call.count);
+        let previous = call.cause.map(|cause| PreviousAttempt { number: call.sent, cause });
+        let resends = call.count;
+        let mut request = call.begin_attempt();
+        let span = observe::attempt(request.method(), call.upstream(), resends);
         if call.request.is_grpc || call.settings.values.forward_deadline {
             let timeout = if request.body().is_upload() { Duration::MAX } else { timeout };
             forward_deadline(call, request.headers_mut(), now, timeout);
         }
-        if let Some(cause) = call.cause() {
-            request.extensions_mut().insert(PreviousAttempt { number: call.sent, cause });
+        if call.request.is_grpc && resends > 0 {
+            request.headers_mut().insert(grpc::PREVIOUS_ATTEMPTS, resends.into());
         }
-        call.begin_attempt();
+        if let Some(previous) = previous {
+            request.extensions_mut().insert(previous);
+        }
         if let Some(hook) = &call.settings.hooks.before_attempt {
             let (mut head, body) = request.into_parts();
             hook(call.count, &mut head);
@@ -96,7 +91,7 @@ where
         let mut this = self.project();
         let (sent, _entered) = (&mut *this.sent, this.span.enter());
         if let Some(future) = this.future.as_mut().as_pin_mut() {
-            let Poll::Ready(result) = watched(&call.permit, cx, |cx| future.poll(cx)) else {
+            let Poll::Ready(result) = watched(call.gate.permit(), cx, |cx| future.poll(cx)) else {
                 ready!(call.poll_timeout(sent.until()));
                 return Poll::Ready(sent.cut_off(
                     call,
@@ -182,7 +177,7 @@ impl Sent {
         let status =
             outcome.take().and_then(Result::ok).map(|response| Cause::Status(response.status()));
         // A body's error carries the `Attempts` of its head, which have been counted already.
-        *outcome = Some(Err(error.after(status.or(call.cause())).with_attempts(Error::UNCOUNTED)));
+        *outcome = Some(Err(error.after(status.or(call.cause)).with_attempts(Error::UNCOUNTED)));
         Some(failure)
     }
 
@@ -215,8 +210,5 @@ fn forward_deadline(call: &Call, headers: &mut HeaderMap, now: Instant, timeout:
     };
     if let Some(end) = end {
         headers.insert(grpc::TIMEOUT, grpc::encode_timeout(end - now));
-    }
-    if call.request.is_grpc && call.count > 0 {
-        headers.insert(grpc::PREVIOUS_ATTEMPTS, call.count.into());
     }
 }

@@ -1,34 +1,35 @@
 //! What a call remembers between attempts, and how it ends. Nothing here waits.
 
 use super::Ending;
-use super::request::Original;
-use super::route::Route;
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
-use crate::core::{alarm, deadline::Deadline, schedule::Schedule};
-use crate::layers::endpoints::Endpoints;
-use crate::layers::observe;
+use crate::core::{alarm, deadline::Deadline};
+use crate::layers::gate::{Caller, FromHedge, Gate, Report};
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
-use crate::limits::quota::Token;
-use crate::limits::throttle::{Demand, Permit};
-use crate::protocol::body::{Replay, Unbuffered};
-use crate::protocol::classify::is_upgrade;
+use crate::layers::request::Original;
+use crate::protocol::body::{Replay, ReplayBody, ResponseBody, Unbuffered, Unfinished, has_type};
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::repeat::{self, BeforeRedirect, DeclaredBeneath, Repeat};
+use crate::protocol::{classify::is_upgrade, observe};
 use bytes::Bytes;
-use http::{Extensions, Request, Uri};
+use http::header::CONTENT_TYPE;
+use http::{Extensions, Request, Response, Uri};
 use http_body::Body;
 use std::cell::LazyCell;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use tokio::time::Instant;
 use tower::BoxError;
+
+/// A body that is no longer than this has left the server with its head.
+const SHORT_BODY: usize = 64 * 1024;
 
 pub(super) struct Call {
     pub(super) settings: Arc<Settings>,
     pub(super) request: Original,
     pub(super) deadline: Option<Deadline>,
+    pub(super) gate: Gate,
     /// With no budget, the call starts at its first poll.
     started: Option<Instant>,
     /// When the clock was last read.
@@ -37,16 +38,23 @@ pub(super) struct Call {
     pub(super) sent: u32,
     pub(super) count: u32,
     pub(super) may_have_run: bool,
-    pub(super) schedule: Schedule,
     /// Whether no attempt can follow the latest.
-    pub(super) is_last: bool,
-    /// Of the latest attempt that has ended.
-    pub(super) failure: Option<Failure>,
-    pub(super) route: Option<Box<Route>>,
-    pub(super) token: Option<Token>,
-    /// What the throttle knows of this call, and its permit for the current attempt.
-    pub(super) demand: Option<Box<Demand>>,
-    pub(super) permit: Option<Permit>,
+    is_last: bool,
+    /// How the latest attempt that has ended failed.
+    pub(super) cause: Option<Cause>,
+}
+
+/// Borrows the parts of a call that its gate is told of, and leaves the gate free to be changed.
+macro_rules! caller {
+    ($call:ident) => {
+        &Caller {
+            settings: &$call.settings,
+            request: &$call.request,
+            deadline: $call.head_deadline(),
+            elapsed: $call.elapsed(),
+            now: $call.now(),
+        }
+    };
 }
 
 impl Call {
@@ -57,7 +65,9 @@ impl Call {
     {
         let (mut head, body) = request.into_parts();
         let mut settings = policy.settings.clone();
-        head.extensions.get().inspect(|overrides: &&Overrides| overrides.apply(&mut settings));
+        if let Some(overrides) = head.extensions.get::<Overrides>() {
+            overrides.apply(&mut settings);
+        }
         let started = (budget != Budget::NONE).then(Instant::now);
         let deadline = match started {
             Some(now) => budget.start(now, &head.extensions),
@@ -71,7 +81,7 @@ impl Call {
             above.tell(request.declared(&settings.values.routes));
         }
         Self {
-            route: Route::new(&settings, &request),
+            gate: Gate::new(&settings, &request, earlier.map(|earlier| earlier.schedule)),
             request,
             settings,
             deadline,
@@ -80,12 +90,8 @@ impl Call {
             sent: 0,
             count: earlier.map_or(0, |earlier| earlier.attempts.count),
             may_have_run: earlier.is_some_and(|earlier| earlier.attempts.may_have_run),
-            schedule: earlier.map(|earlier| earlier.schedule).unwrap_or_default(),
             is_last: false,
-            failure: None,
-            token: None,
-            demand: None,
-            permit: None,
+            cause: None,
         }
     }
 
@@ -128,87 +134,200 @@ impl Call {
         until.filter(|&until| !self.is_expired(until)).map_or(Poll::Pending, alarm::poll_until)
     }
 
-    #[inline]
-    pub(super) fn cause(&self) -> Option<Cause> {
-        self.failure.map(|failure| failure.cause)
-    }
-
     /// Whether the request may be sent again, after an attempt that got so far.
     pub(super) fn may_repeat(&self, reach: Reach) -> bool {
-        let values = &self.settings.values;
-        repeat::may_repeat(
-            &self.request.head,
-            self.request.declared(&values.routes),
-            values.assume_repeatable,
-            reach,
-        )
-    }
-
-    pub(super) fn list(&self) -> Option<&Endpoints> {
-        self.route.as_ref()?.list.as_ref().map(|(list, _)| list)
+        self.request.may_repeat(&self.settings.values, reach)
     }
 
     /// A URL of the server that the latest attempt went to.
     #[inline]
     pub(super) fn upstream(&self) -> &Uri {
-        let uri = &self.request.head.uri;
-        let endpoint = self.route.as_ref().and_then(|route| route.base());
-        endpoint.or_else(|| self.settings.values.upstream_for(uri)).unwrap_or(uri)
+        let own = || self.settings.values.upstream(&self.request.head.uri);
+        self.gate.endpoint().map_or_else(own, |(_, base)| base)
     }
 
-    /// Counts an attempt that is being sent.
+    /// Ready when the gate admits the next attempt, or with the reason why there is none.
+    pub(super) fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StopReason>> {
+        if self.is_out_of_time() {
+            return Poll::Ready(Err(StopReason::Deadline));
+        }
+        let caller = caller!(self);
+        std::task::ready!(self.gate.poll_admit(cx, caller))?;
+        let is_replayable = self.sent == 0 || self.request.body.can_replay();
+        Poll::Ready(if is_replayable { Ok(()) } else { Err(StopReason::BodyNotReplayable) })
+    }
+
+    /// The request of the attempt that has been admitted, which is counted.
     #[inline]
-    pub(super) fn begin_attempt(&mut self) {
+    pub(super) fn begin_attempt(&mut self) -> Request<ReplayBody> {
+        let request = self.request.copy(self.deadline, &self.settings.values.routes);
         (self.sent, self.count) = (self.sent.saturating_add(1), self.count.saturating_add(1));
-        self.token.iter_mut().for_each(Token::spend);
-        self.is_last = self.schedule.is_last(&self.settings.values.rules, self.elapsed());
+        let caller = caller!(self);
+        let request = self.gate.send(caller, request, self.count);
+        self.is_last = self.gate.is_last(caller);
         if self.is_last {
             self.request.body.stop_recording();
+        }
+        request
+    }
+
+    /// Takes note of how an attempt ended, and gives the reason to stop if no other follows.
+    #[inline]
+    pub(super) fn end_attempt<B: Body<Error: Into<BoxError>>>(
+        &mut self,
+        ending: &Ending<B>,
+        failure: Option<Failure>,
+    ) -> Result<(), StopReason> {
+        // One of our layers beneath may have made several requests of this attempt, or none.
+        let nested = match ending {
+            Ok(response) => response.extensions().get::<Attempts>().copied(),
+            Err(error) => Some(error.attempts()),
+        };
+        self.count = (self.count - 1).saturating_add(nested.map_or(1, |nested| nested.count));
+        let nested = nested.filter(|nested| nested.from_retry_layer);
+        let reach = match failure {
+            Some(failure) if !nested.is_some_and(|nested| nested.may_have_run) => failure.reach,
+            _ => Reach::MayHaveRun,
+        };
+        let declared = || self.request.declared(&self.settings.values.routes);
+        self.may_have_run |= reach == Reach::MayHaveRun
+            || (reach == Reach::Refused && declared() == Some(Repeat::Never));
+        self.cause = failure.map(|failure| failure.cause);
+
+        let response = ending.as_ref().ok();
+        let report = Report {
+            failure,
+            headers: response.map(Response::headers),
+            is_whole: response.is_some_and(|response| response.body().has_arrived()),
+            is_from_hedge: !self.gate.is_open()
+                && response.is_some_and(|it| it.extensions().get::<FromHedge>().is_some()),
+            may_retry: self.may_retry(failure, reach, nested, ending.is_err()),
+            // Only the server that has seen an idempotency key can honour it.
+            is_pinned: failure.is_some()
+                && self.may_have_run
+                && repeat::has_idempotency_key(&self.request.head)
+                && declared() != Some(Repeat::Read),
+        };
+        let caller = caller!(self);
+        let delay = self.gate.report(caller, report)?;
+        let (head, cause) = (&self.request.head, self.cause.expect("only a failure is retried"));
+        observe::delayed(self.upstream(), delay);
+        observe::retry(&head.method, self.upstream(), self.count, cause, delay);
+        if let Some(hook) = &self.settings.hooks.on_retry {
+            hook(head, self.count, cause, delay);
+        }
+        Ok(())
+    }
+
+    /// Whether the request may be sent again to any endpoint. Where and when is for the gate to say.
+    #[inline]
+    fn may_retry(
+        &self,
+        failure: Option<Failure>,
+        reach: Reach,
+        nested: Option<Attempts>,
+        is_error: bool,
+    ) -> Result<(), StopReason> {
+        if let Some(Attempts { stop, .. }) = nested
+            && !matches!(stop, StopReason::Success | StopReason::NotTransient)
+        {
+            return Err(stop);
+        }
+        let failure = failure.ok_or(StopReason::Success)?;
+        if is_error && self.is_expired(self.now()) {
+            return Err(StopReason::Deadline);
+        }
+        let can_replay = || self.is_last || self.request.body.can_replay();
+        match failure.transient {
+            false if failure.is_rejection() && self.may_repeat(reach) && can_replay() => Ok(()),
+            false => Err(StopReason::NotTransient),
+            true if !self.may_repeat(reach) => Err(StopReason::NotRepeatable),
+            true if !can_replay() => Err(StopReason::BodyNotReplayable),
+            true => Ok(()),
         }
     }
 
     /// Gives the call's last outcome its `Attempts`, and its body its limits.
     #[inline]
-    pub(super) fn finish<B>(&mut self, ending: &mut Ending<B>, stop: StopReason) {
-        let (count, may_have_run, elapsed) = (self.count, self.may_have_run, self.elapsed());
+    pub(super) fn finish<B: Body<Error: Into<BoxError>>>(
+        &mut self,
+        ending: &mut Ending<B>,
+        stop: StopReason,
+    ) {
         let mut attempts = Attempts {
-            count,
-            elapsed,
-            may_have_run,
+            count: self.count,
+            elapsed: self.elapsed(),
+            may_have_run: self.may_have_run,
             stop,
-            endpoint: self
-                .list()
-                .and(self.route.as_ref())
-                .and_then(|route| u8::try_from(route.latest?).ok()),
+            endpoint: self.gate.endpoint().and_then(|(index, _)| u8::try_from(index).ok()),
             from_retry_layer: true,
             body_deadline: None,
         };
-        observe::stop(&self.request.head.method, self.upstream(), &attempts, self.cause());
+        let cause = self.cause.or_else(|| self.gate.outage_cause());
+        observe::stop(&self.request.head.method, self.upstream(), &attempts, cause);
         let response = match ending {
             Ok(response) => response,
-            Err(error) => return *error = error.clone().with_attempts(attempts),
+            Err(error) => {
+                observe::ended(self.upstream(), stop.label());
+                return *error =
+                    error.clone().after(cause.filter(|_| self.sent == 0)).with_attempts(attempts);
+            }
         };
-        let (method, status) = (&self.request.head.method, response.status());
-        if let (true, Some(route)) = (status.is_redirection(), &self.route)
-            && let (Some((list, own)), Some(latest)) = (&route.list, route.latest)
-            && latest != *own
-        {
-            list.relocate(*own, latest, response.headers_mut());
+        if response.status().is_redirection() {
+            self.gate.relocate(response.headers_mut());
         }
+        let head = &self.request.head;
         let carried = |is_same_request| self.carried(attempts, is_same_request);
-        if let Some(hop) = Hop::after(method, &self.request.head.uri, response, carried) {
+        if let Some(hop) = Hop::after(&head.method, &head.uri, response, carried) {
             redirect::leave(hop);
         }
-        if !is_upgrade(method, status) {
+        let is_timed = !is_upgrade(&head.method, response.status());
+        let unfinished =
+            (is_timed && stop == StopReason::Success).then(|| self.unfinished(response)).flatten();
+        if unfinished.is_none() {
+            observe::ended(self.upstream(), stop.label());
+        }
+        if is_timed {
             let is_stream = LazyCell::new(|| self.request.gets_stream(response.headers()));
             attempts.body_deadline =
                 self.deadline.and_then(|deadline| deadline.of_body(|| *is_stream));
             let idle_timeout = self.settings.values.idle_timeout(|| *is_stream);
-            let permit = self.permit.take_if(|_| *is_stream);
-            response.body_mut().limit(attempts, idle_timeout, permit, self.upstream());
+            response.body_mut().limit(attempts, idle_timeout, unfinished, self.upstream());
         }
         response.extensions_mut().insert(attempts);
         self.request.body.release();
+    }
+
+    /// What the body of a successful response holds until it ends, unless it has all arrived.
+    #[inline]
+    fn unfinished<B: Body<Error: Into<BoxError>>>(
+        &mut self,
+        response: &mut Response<ResponseBody<B>>,
+    ) -> Option<Box<Unfinished>> {
+        if response.body().has_arrived() {
+            return None;
+        }
+        let mut permit = self.gate.take_permit();
+        // The server has finished a reply that is short or is one JSON value, so a caller that has yet
+        // to read it must not hold up the throttle.
+        if let Some(permit) = permit.as_mut().filter(|permit| permit.ticket.is_some())
+            && !self.request.gets_stream(response.headers())
+        {
+            let is_json = has_type(response.headers().get(CONTENT_TYPE), "application/json");
+            let body = response.body_mut();
+            let is_finished = match body.size_hint().exact() {
+                Some(length) => length <= SHORT_BODY as u64,
+                None if is_json => true,
+                None => {
+                    let _ = body
+                        .read_ahead()
+                        .poll_fill(&mut Context::from_waker(Waker::noop()), SHORT_BODY);
+                    body.has_arrived()
+                }
+            };
+            permit.ticket.take_if(|_| is_finished);
+        }
+        Unfinished::new(permit, self.upstream())
     }
 
     /// What the next hop of a redirect needs.
@@ -235,7 +354,7 @@ impl Call {
         }
         carried.insert(Earlier {
             attempts,
-            schedule: self.schedule,
+            schedule: self.gate.schedule(),
             started: self.now() - attempts.elapsed,
         });
         carried

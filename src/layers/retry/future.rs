@@ -1,14 +1,13 @@
-//! The retry loop: admission, readiness, attempt, backoff, and round again.
+//! The retry loop: admission, readiness, attempt, and round again.
 
-use super::admission::Wait;
 use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
-use crate::core::alarm::{self, Alarm};
+use crate::core::alarm::Alarm;
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure};
 use crate::layers::policy::{Budget, RetryPolicy};
-use crate::limits::throttle::watched;
+use crate::limits::permit::watched;
 use crate::protocol::{body::ReplayBody, transport};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -37,11 +36,9 @@ pin_project! {
 pin_project! {
     #[project = StateProj]
     enum State<F> {
-        Start,
         Admit,
         Ready,
         Attempt { #[pin] attempt: Attempt<F> },
-        Wait { wait: Wait },
     }
 }
 
@@ -68,14 +65,19 @@ where
     ) -> Poll<StopReason> {
         loop {
             let next = match state.as_mut().project() {
-                StateProj::Start => self.seek_admission(),
-                StateProj::Admit => match ready!(self.call.poll_admit(cx)) {
-                    Ok(false) => self.seek_admission(),
-                    admitted => admitted.map(|_| State::Ready),
+                StateProj::Admit if self.call.gate.is_open() => Ok(State::Ready),
+                StateProj::Admit => match self.call.poll_admit(cx) {
+                    Poll::Ready(admitted) => admitted.map(|()| State::Ready),
+                    Poll::Pending => {
+                        // An instance that has been readied may hold a permit, which must not wait with us.
+                        self.service = self.service.clone();
+                        return Poll::Pending;
+                    }
                 },
                 StateProj::Ready if self.call.is_out_of_time() => Err(StopReason::Deadline),
                 StateProj::Ready => {
-                    match ready!(watched(&self.call.permit, cx, |cx| self.service.poll_ready(cx))) {
+                    let permit = self.call.gate.permit();
+                    match ready!(watched(permit, cx, |cx| self.service.poll_ready(cx))) {
                         Ok(()) => {
                             self.outcome = None;
                             let send = |request| self.service.call(request);
@@ -90,17 +92,7 @@ where
                 }
                 StateProj::Attempt { attempt } => {
                     let failure = ready!(attempt.poll(cx, &self.call, &mut self.outcome));
-                    self.review(failure)
-                }
-                StateProj::Wait { wait } => {
-                    if wait
-                        .changed
-                        .as_mut()
-                        .is_none_or(|changed| changed.as_mut().poll(cx).is_pending())
-                    {
-                        ready!(alarm::poll_until(wait.until));
-                    }
-                    self.seek_admission()
+                    self.review(failure).map(|()| State::Admit)
                 }
             };
             match next {
@@ -110,36 +102,20 @@ where
         }
     }
 
+    /// Reports how an attempt ended, and gives the reason to stop if no other follows.
     #[inline]
-    fn seek_admission(&mut self) -> Result<State<F>, StopReason> {
-        let wait = self.call.seek_admission()?;
-        if wait.is_some() || self.call.is_queued() {
-            // An instance that has been readied may hold a permit, which must not wait with us.
-            self.service = self.service.clone();
-        }
-        Ok(wait.map_or(State::Admit, |wait| State::Wait { wait }))
-    }
-
-    /// Backs off after an attempt, or gives the reason to stop.
-    #[inline]
-    fn review(&mut self, failure: Option<Failure>) -> Result<State<F>, StopReason> {
+    fn review(&mut self, failure: Option<Failure>) -> Result<(), StopReason> {
         let (call, outcome) =
             (&mut self.call, self.outcome.as_ref().expect("an attempt has ended"));
         call.read_clock();
-        let failure = judge::ask_predicate(call, outcome, failure.map(Failure::noting_rejection));
-        let failure = call.report(outcome, failure);
-        let until = call.decide(outcome, failure)?;
+        let failure = judge::ask_predicate(call, outcome, failure);
+        call.end_attempt(outcome, failure)?;
         match outcome {
             // The response may yet be returned, and its server may still want the upload.
             Ok(_) => call.request.body.pause(),
             Err(_) => call.request.body.revoke(),
         }
-        // An attempt at another endpoint needs no delay.
-        Ok(if until > call.now() {
-            State::Wait { wait: Wait { until, changed: None } }
-        } else {
-            State::Start
-        })
+        Ok(())
     }
 
     /// Stops, because the deadline has passed.
@@ -163,7 +139,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ending<B>> {
         let mut this = self.project();
         let retrying = this.retrying.as_mut().expect("polled after completion");
-        if matches!(*this.state, State::Start) {
+        if matches!(*this.state, State::Admit) && retrying.call.sent == 0 {
             // The future may have been made outside the scope that polls it.
             retrying.call.deadline =
                 Deadline::earliest(retrying.call.deadline, Deadline::current());
@@ -186,7 +162,7 @@ where
         };
         retrying.call.finish(retrying.outcome.get_or_insert_with(|| Err(Error::new(kind))), stop);
         let outcome = retrying.outcome.take().expect("set above");
-        this.state.set(State::Start);
+        this.state.set(State::Admit);
         *this.retrying = None;
         Poll::Ready(outcome)
     }
@@ -205,7 +181,7 @@ impl<S, F, B> ResponseFuture<S, F, B> {
     {
         let retrying =
             Some(Retrying { service, call: Call::new(policy, budget, request), outcome: None });
-        Self { state: State::Start, alarm: Alarm::default(), retrying }
+        Self { state: State::Admit, alarm: Alarm::default(), retrying }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::call::Call;
 use crate::core::error::{Error, ErrorKind};
 use crate::core::{alarm, failure::Reach, time::expiry};
-use crate::limits::throttle::watched;
+use crate::limits::permit::watched;
 use crate::protocol::body::{
     ERROR_BODY_LIMIT, FirstValue, ReadAhead, ResponseBody, Unbuffered, has_type, is_stream,
     may_be_json,
@@ -130,8 +130,8 @@ impl Hold {
     ) -> Poll<Result<(), Error>> {
         let (values, mut body) = (&call.settings.values, body.read_ahead());
         let before = body.progress();
-        let stopped =
-            watched(&call.permit, cx, |cx| body.as_mut().poll_fill(cx, self.limit)).is_ready();
+        let stopped = watched(call.gate.permit(), cx, |cx| body.as_mut().poll_fill(cx, self.limit))
+            .is_ready();
         let (is_whole, is_stream) =
             (stopped && !body.has_failed(), matches!(self.rule, Rule::Content(_)));
         let is_blank = body.json().map_or(body.data().is_empty(), FirstValue::is_blank);

@@ -72,7 +72,8 @@ fn exhausted_for(call: &Call, reply: Reply<'_>) -> Option<Duration> {
             let (Reset::AfterRequest(reset) | Reset::AfterResponse(reset)) = it.reset?;
             // A bucket has room again long before its reset. A throttle works out when; without one, the
             // reset is waited for if the call can afford it.
-            let refills = it.is_bucket && (call.permit.is_some() || seconds(reset) > affordable);
+            let refills = it.is_bucket
+                && (call.settings.shared.throttle.is_some() || seconds(reset) > affordable);
             let share = it.limit.filter(|_| refills).map_or(1.0, f64::recip);
             Some(seconds(reset * share))
                 .filter(|&wait| !wait.is_zero() && (!refills || wait >= Duration::from_secs(1)))

@@ -1,22 +1,14 @@
 //! Another attempt after a transient failure.
 //!
-//! Start at `future`, which is the loop. It keeps a `call`, made from the caller's `request`, and
-//! runs one `attempt` at a time, which may `hold` its response for `judge` to look at. The
-//! call's `route` says which endpoint each attempt goes to, and `admission` when. `review` decides
-//! what follows it.
+//! Start at `future`, which is the loop. It keeps a `call`, and runs one `attempt` at a time, which may
+//! `hold` its response for `judge` to look at. The gate says where and when each attempt is sent.
 
-mod admission;
 mod attempt;
 mod call;
-mod failover;
 mod future;
 mod hold;
 mod judge;
 mod layer;
-mod queue;
-mod request;
-mod review;
-mod route;
 mod service;
 
 pub use future::ResponseFuture;

@@ -49,21 +49,12 @@ impl Load {
         }
     }
 
-    /// Whether more than one of its recent requests has failed.
-    pub(super) fn is_failing(self, now: Instant) -> bool {
-        self.faded(None, now).failures > 1.5 * FAILURE_WEIGHT
-    }
-
-    /// Whether a quarter of its recent requests have failed.
-    pub(super) fn is_degraded(self, now: Instant) -> bool {
-        self.faded(None, now).failures > 0.25
-    }
-
-    pub(super) fn cost(self, fastest: Option<f64>, now: Instant) -> f64 {
+    /// The share of its recent requests that have failed, and the cost of one more.
+    pub(super) fn rate(self, fastest: Option<f64>, now: Instant) -> (f64, f64) {
         let Self { in_flight, latency, failures, .. } = self.faded(fastest, now);
         let slowness = latency.zip(fastest).map_or(1.0, |(own, best)| own / best)
             * (1.0 + FAILURE_PENALTY * failures);
-        (in_flight + 1) as f64 * if slowness < TOLERANCE { 1.0 } else { slowness }
+        (failures, (in_flight + 1) as f64 * if slowness < TOLERANCE { 1.0 } else { slowness })
     }
 }
 
@@ -89,7 +80,7 @@ fn cost_follows_latency_failures_and_load_and_fades() {
             .iter()
             .for_each(|&ms| load.record(false, Some(Duration::from_millis(ms)), fastest, now));
         (0..failures).for_each(|_| load.record(true, None, fastest, now));
-        let found = load.cost(fastest, now + Duration::from_secs(idle));
+        let (_, found) = load.rate(fastest, now + Duration::from_secs(idle));
         assert!((found - cost).abs() < 0.06, "{found} for {cost}");
     }
 }

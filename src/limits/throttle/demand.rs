@@ -87,6 +87,7 @@ pub(crate) struct Demand {
     pub(super) priority: Priority,
     /// Its place in any queue, which its retries keep.
     pub(super) place: u64,
+    /// How often it has been rate limited.
     pub(super) refusals: u32,
 }
 

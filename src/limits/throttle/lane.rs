@@ -1,16 +1,16 @@
 //! One key's queue, as callers enter and leave it.
 //!
-//! While anyone is waiting, a task of the lane's own hands out the permits. So no caller depends on
+//! While anyone is waiting, a task of the lane's own hands out the tickets. So no caller depends on
 //! another's future being polled.
 
 use super::account::{Answer, RefusalCause};
 use super::allowance::Config;
 use super::announced::Reading;
 use super::demand::Demand;
-use super::permit::{Permit, Status, Ticket};
 use super::race::Race;
 use super::snapshot::{self, Outline};
 use super::state::State;
+use super::ticket::{Entry, Status, Ticket};
 use crate::core::time::FOREVER;
 use crate::core::{alarm, sync::lock};
 use std::sync::{Arc, Mutex};
@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// How long a caller that is not being polled keeps its permit.
+/// How long a caller that is not being polled keeps its ticket.
 pub(super) const POLL_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Lane {
@@ -63,42 +63,42 @@ impl Lane {
         demand: Demand,
         deadline: Option<Instant>,
         race: Option<Arc<Race>>,
-    ) -> Permit {
+    ) -> Ticket {
         let mut state = lock(&self.state);
         let key = demand.position();
-        let ticket = Ticket::new(demand, deadline, race);
+        let entry = Entry::new(demand, deadline, race);
         let ahead = || state.ahead_of(key);
-        if state.is_too_late(&ticket, ahead) {
-            ticket.set(Status::TooLate);
+        if state.is_too_late(&entry, ahead) {
+            entry.set(Status::TooLate);
         } else {
-            state.queue.insert(key, ticket.clone());
+            state.queue.insert(key, entry.clone());
             if !self.is_shared() {
                 state.grant_alone(&self.config);
             }
             let is_undecided = self.is_shared() || state.in_slow_start.contains(&demand.account);
-            if ticket.race.is_some() && is_undecided && state.queue.contains_key(&key) {
-                ticket.set(Status::Arrived);
-                state.arrivals.push(ticket.clone());
+            if entry.race.is_some() && is_undecided && state.queue.contains_key(&key) {
+                entry.set(Status::Arrived);
+                state.arrivals.push(entry.clone());
             }
         }
         if !state.queue.is_empty() {
             self.changed.notify_one();
         }
-        Permit { lane: self.clone(), ticket }
+        Ticket { lane: self.clone(), entry }
     }
 
-    pub(super) fn count_again(&self, number: u64, ticket: &Arc<Ticket>) {
-        lock(&self.state).in_flight.insert((ticket.demand.account, number), ticket.clone());
+    pub(super) fn count_again(&self, number: u64, entry: &Arc<Entry>) {
+        lock(&self.state).in_flight.insert((entry.demand.account, number), entry.clone());
     }
 
-    pub(super) fn leave(&self, ticket: &Arc<Ticket>) {
+    pub(super) fn leave(&self, entry: &Arc<Entry>) {
         let mut state = lock(&self.state);
-        let status = lock(&ticket.status).0;
+        let status = lock(&entry.status).0;
         match status {
             Status::Granted { number, .. } => {
-                drop(state.in_flight.remove(&(ticket.demand.account, number)))
+                drop(state.in_flight.remove(&(entry.demand.account, number)))
             }
-            _ => drop(state.remove_waiting(ticket)),
+            _ => drop(state.remove_waiting(entry)),
         }
         if state.running {
             self.changed.notify_one();
@@ -108,13 +108,13 @@ impl Lane {
     /// `refusal` holds the hint of a refusal, if this is one.
     pub(super) fn answered(
         self: &Arc<Self>,
-        ticket: &Ticket,
+        entry: &Entry,
         demand: Demand,
         readings: Vec<Reading>,
         refusal: Option<Option<Duration>>,
     ) -> Option<RefusalCause> {
         let mut state = lock(&self.state);
-        let Status::Granted { number, dispatch, .. } = lock(&ticket.status).0 else { return None };
+        let Status::Granted { number, dispatch, .. } = lock(&entry.status).0 else { return None };
         if refusal.is_none() {
             let latency = state.now() - dispatch.sent_at;
             state.latency +=
@@ -182,7 +182,7 @@ impl Running {
                 let sweeps = state.swept.elapsed() >= POLL_GRACE / 2;
                 if sweeps {
                     state.swept = Instant::now();
-                    state.in_flight.retain(|_, ticket| ticket.survives_sweep());
+                    state.in_flight.retain(|_, entry| entry.survives_sweep());
                 }
                 let next = agreed.unwrap_or_else(|| {
                     state.unshared.clear();
@@ -223,9 +223,9 @@ async fn the_latency_is_a_moving_average_of_accepted_calls() {
     let lane = Arc::new(Lane::new("", String::new(), Arc::default()));
     for (seconds, refusal, average) in [(2, None, 2.0), (18, None, 3.0), (1, Some(None), 3.0)] {
         let demand = Demand::new(0.0, 0.0, super::Priority::Normal);
-        let permit = lane.enter(demand, None, None);
+        let ticket = lane.enter(demand, None, None);
         tokio::time::advance(Duration::from_secs(seconds)).await;
-        lane.answered(&permit.ticket, demand, Vec::new(), refusal);
+        lane.answered(&ticket.entry, demand, Vec::new(), refusal);
         assert_eq!(lock(&lane.state).latency, average);
     }
 }

@@ -1,6 +1,6 @@
 //! Paces attempts to what a server allows.
 //!
-//! Each key has a `lane`, whose queue hands out a `permit` for each `demand` when its `allowance` has
+//! Each key has a `lane`, whose queue hands out a `ticket` for each `demand` when its `allowance` has
 //! room. That is made of `configured` limits and, for each `account`, the `announced` limits and the
 //! `pace` that refusals teach.
 
@@ -11,7 +11,6 @@ mod configured;
 mod demand;
 mod lane;
 mod pace;
-mod permit;
 mod race;
 #[cfg(feature = "redis")]
 mod redis;
@@ -19,14 +18,15 @@ mod snapshot;
 mod state;
 #[cfg(feature = "redis")]
 mod store;
+mod ticket;
 
 pub(crate) use account::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Unit};
 pub use demand::{Priority, TokenCost};
-pub(crate) use permit::{Admission, Permit, watched};
 pub(crate) use race::Race;
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
+pub(crate) use ticket::{Admission, Ticket, watched};
 
 use crate::core::{sync::lock, time::FOREVER};
 use crate::limits::table::Table;
@@ -192,7 +192,7 @@ impl Throttle {
         demand: Demand,
         deadline: Option<Instant>,
         race: Option<Arc<Race>>,
-    ) -> Permit {
+    ) -> Ticket {
         // Accounts need one queue only if they share a configured limit.
         let is_shared = !self.config.limits.is_empty() || self.config.max_in_flight.is_some();
         let account = if is_shared { 0 } else { demand.account };

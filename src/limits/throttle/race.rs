@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Shared by the tickets of one attempt.
+/// Shared by the entries of one attempt.
 pub(crate) struct Race {
     pub(super) lanes: usize,
     claimed: AtomicBool,

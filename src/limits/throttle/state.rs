@@ -3,8 +3,8 @@
 use super::account::{Account, Answer, Dispatch, headroom};
 use super::allowance::{Allowance, Config};
 use super::demand::{Position, Priority};
-use super::permit::{Status, Ticket};
 use super::race::{Claim, Race};
+use super::ticket::{Entry, Status};
 use crate::core::sync::lock;
 use crate::core::time::{FOREVER, seconds};
 use std::cmp::Reverse;
@@ -19,11 +19,11 @@ pub(super) struct State {
     pub(super) allowance: Allowance,
     /// An instant, and what the allowance's clock read then.
     pub(super) clock: (Instant, f64),
-    pub(super) queue: BTreeMap<Position, Arc<Ticket>>,
+    pub(super) queue: BTreeMap<Position, Arc<Entry>>,
     /// By account, and then in the order in which they were admitted.
-    pub(super) in_flight: BTreeMap<(u64, u64), Arc<Ticket>>,
-    /// Tickets that are marked as arrived, until a plan finds that a limit leaves no room.
-    pub(super) arrivals: Vec<Arc<Ticket>>,
+    pub(super) in_flight: BTreeMap<(u64, u64), Arc<Entry>>,
+    /// Entries that are marked as arrived, until a plan finds that a limit leaves no room.
+    pub(super) arrivals: Vec<Arc<Entry>>,
     /// The accounts that only their first slow start held back, as of the latest plan.
     pub(super) in_slow_start: Vec<u64>,
     /// Answers that other processes have not been told of.
@@ -35,9 +35,9 @@ pub(super) struct State {
     pub(super) running: bool,
 }
 
-/// The permits that are due, and when to look again.
+/// The tickets that are due, and when to look again.
 pub(super) struct Plan {
-    pub(super) grants: Vec<(Arc<Ticket>, Dispatch, Claim)>,
+    pub(super) grants: Vec<(Arc<Entry>, Dispatch, Claim)>,
     pub(super) next: f64,
     in_slow_start: Vec<u64>,
 }
@@ -93,13 +93,13 @@ impl State {
             Reverse((position.1, 0, idle_since.to_bits(), position.2, position))
         }));
         while let Some(Reverse((priority, granted, idle_since, _, position))) = turns.pop() {
-            let (id, ticket) = (position.0, &self.queue[&position]);
+            let (id, entry) = (position.0, &self.queue[&position]);
             let calls = self.in_flight.len() + plan.grants.len() + elsewhere;
             let shared_headroom = headroom(priority, allowance.last_normal_at, now);
             if config.max_in_flight.is_some_and(|cap| is_full(calls, cap as f64, shared_headroom)) {
                 break;
             }
-            let earliest = allowance.earliest(&ticket.demand, config, now);
+            let earliest = allowance.earliest(&entry.demand, config, now);
             let account = &allowance.accounts[&id];
             if account.pace.limit(now, 0.0).in_flight.is_some_and(|cap| {
                 let calls = self.in_flight.range((id, 0)..=(id, u64::MAX)).count() + granted;
@@ -117,10 +117,10 @@ impl State {
                 }
                 continue;
             }
-            let claim = Claim::new(ticket.race.as_ref());
+            let claim = Claim::new(entry.race.as_ref());
             let granted = granted + usize::from(claim.is_some());
             if let Some(claim) = claim {
-                plan.grants.push((ticket.clone(), allowance.send(&ticket.demand, at), claim));
+                plan.grants.push((entry.clone(), allowance.send(&entry.demand, at), claim));
             }
             if let Some((&next, _)) = self.queue.range((Excluded(position), Unbounded)).next()
                 && next.0 == id
@@ -149,13 +149,13 @@ impl State {
     }
 
     pub(super) fn grant(&mut self, plan: Plan) -> Instant {
-        for (ticket, dispatch, claim) in plan.grants {
+        for (entry, dispatch, claim) in plan.grants {
             // It may have left while the plan was being agreed with other processes.
-            if self.remove_waiting(&ticket) {
+            if self.remove_waiting(&entry) {
                 claim.keep();
                 self.last_number += 1;
-                self.in_flight.insert((ticket.demand.account, self.last_number), ticket.clone());
-                ticket.set(Status::Granted {
+                self.in_flight.insert((entry.demand.account, self.last_number), entry.clone());
+                entry.set(Status::Granted {
                     at: self.instant(dispatch.sent_at),
                     number: self.last_number,
                     dispatch,
@@ -177,32 +177,32 @@ impl State {
     /// Tells the first `count` arrivals, unless a plan has settled them, that there is no room yet.
     pub(super) fn leave_waiting(&mut self, count: usize) {
         let mut undecided = 0..count;
-        self.arrivals.retain(|ticket| {
-            if undecided.next().is_none() || self.in_slow_start.contains(&ticket.demand.account) {
+        self.arrivals.retain(|entry| {
+            if undecided.next().is_none() || self.in_slow_start.contains(&entry.demand.account) {
                 return true;
             }
-            if matches!(lock(&ticket.status).0, Status::Arrived) {
-                ticket.set(Status::Waiting);
+            if matches!(lock(&entry.status).0, Status::Arrived) {
+                entry.set(Status::Waiting);
             }
             false
         });
     }
 
-    pub(super) fn remove_waiting(&mut self, ticket: &Arc<Ticket>) -> bool {
-        let key = ticket.demand.position();
-        self.queue.get(&key).is_some_and(|waiting| Arc::ptr_eq(waiting, ticket))
+    pub(super) fn remove_waiting(&mut self, entry: &Arc<Entry>) -> bool {
+        let key = entry.demand.position();
+        self.queue.get(&key).is_some_and(|waiting| Arc::ptr_eq(waiting, entry))
             && self.queue.remove(&key).is_some()
     }
 
-    /// Whether `ticket`, with `ahead` others before it, is sure to miss its deadline.
-    pub(super) fn is_too_late(&self, ticket: &Ticket, ahead: impl FnOnce() -> usize) -> bool {
-        let account = self.allowance.accounts.get(&ticket.demand.account);
-        ticket.deadline.zip(account).is_some_and(|(deadline, account)| {
+    /// Whether `entry`, with `ahead` others before it, is sure to miss its deadline.
+    pub(super) fn is_too_late(&self, entry: &Entry, ahead: impl FnOnce() -> usize) -> bool {
+        let account = self.allowance.accounts.get(&entry.demand.account);
+        entry.deadline.zip(account).is_some_and(|(deadline, account)| {
             let (pace, now) = (&account.pace, self.now());
             let end = now + (deadline - Instant::now()).as_secs_f64();
-            let ahead = ahead() as f64 / ticket.race.as_ref().map_or(1.0, |race| race.lanes as f64);
+            let ahead = ahead() as f64 / entry.race.as_ref().map_or(1.0, |race| race.lanes as f64);
             let queueing = pace.limit(end, ahead).rate.map_or(0.0, |rate| ahead / rate);
-            now.max(pace.cooldown_until[ticket.demand.priority as usize]) + queueing >= end
+            now.max(pace.cooldown_until[entry.demand.priority as usize]) + queueing >= end
         })
     }
 
@@ -212,15 +212,15 @@ impl State {
         let waiting = self.first_waiters().flat_map(of_account).map(|(ahead, (_, it))| (ahead, it));
         let late = Vec::from_iter(
             waiting
-                .filter(|(ahead, ticket)| {
-                    !ticket.race.as_deref().is_some_and(Race::is_claimed)
-                        && self.is_too_late(ticket, || *ahead)
+                .filter(|(ahead, entry)| {
+                    !entry.race.as_deref().is_some_and(Race::is_claimed)
+                        && self.is_too_late(entry, || *ahead)
                 })
-                .map(|(_, ticket)| ticket.clone()),
+                .map(|(_, entry)| entry.clone()),
         );
-        for ticket in late {
-            self.remove_waiting(&ticket);
-            ticket.set(Status::TooLate);
+        for entry in late {
+            self.remove_waiting(&entry);
+            entry.set(Status::TooLate);
         }
     }
 }

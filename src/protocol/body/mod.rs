@@ -7,6 +7,7 @@ mod recording;
 mod replay;
 mod request;
 mod response;
+mod unfinished;
 
 pub(crate) use json::FirstValue;
 pub(crate) use progress::Progress;
@@ -16,6 +17,7 @@ pub(crate) use replay::Replay;
 pub(crate) use replay::ready_bytes;
 pub use request::ReplayBody;
 pub use response::ResponseBody;
+pub(crate) use unfinished::Unfinished;
 
 use http::HeaderValue;
 

@@ -1,11 +1,12 @@
 //! The response body that the caller receives.
 
+use super::Unfinished;
 use super::read_ahead::{ReadAhead, poll_bytes};
 use crate::core::alarm::Alarm;
 use crate::core::attempts::{Attempts, StopReason};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::time::{earlier, expiry};
-use crate::limits::throttle::{Permit, watched};
+use crate::limits::permit::watched;
 use crate::protocol::origin::{Upstream, port};
 use bytes::Bytes;
 use http::Uri;
@@ -34,8 +35,7 @@ pin_project! {
         alarm: Option<Pin<Box<Alarm>>>,
         // From a read that finds nothing until the next frame: when that is too long.
         waiting_until: Option<Instant>,
-        // A stream is in flight until it ends.
-        permit: Option<Permit>,
+        unfinished: Option<Box<Unfinished>>,
     }
 }
 
@@ -57,13 +57,13 @@ impl<B> ResponseBody<B> {
         &mut self,
         attempts: Attempts,
         idle_timeout: Duration,
-        permit: Option<Permit>,
+        unfinished: Option<Box<Unfinished>>,
         upstream: &Uri,
     ) {
         if self.ahead.as_ref().is_none_or(|ahead| !ahead.has_ended()) {
             self.upstream = Upstream::of(upstream);
         }
-        self.permit = permit;
+        self.unfinished = unfinished;
         self.attempts = attempts;
         self.idle_timeout = idle_timeout;
     }
@@ -83,7 +83,10 @@ impl<B> ResponseBody<B> {
     fn fail(self: Pin<&mut Self>, error: Error) -> Error {
         let mut this = self.project();
         this.direct.set(None);
-        (*this.ahead, *this.alarm, *this.permit) = (None, None, None);
+        (*this.ahead, *this.alarm) = (None, None);
+        if let Some(mut unfinished) = this.unfinished.take() {
+            unfinished.error = Some(error.kind());
+        }
         error.with_attempts(*this.attempts)
     }
 
@@ -116,6 +119,12 @@ impl<B> ResponseBody<B> {
 }
 
 impl<B: Body<Error: Into<BoxError>>> ResponseBody<B> {
+    /// Whether all of the body has arrived from the server.
+    #[inline]
+    pub(crate) fn has_arrived(&self) -> bool {
+        self.ahead.as_ref().map_or_else(|| self.is_end_stream(), |ahead| ahead.has_ended())
+    }
+
     /// A body that is always ready never waits, so its frames check the deadline. The frame
     /// that completes the body is let through: it has arrived, and nothing more is awaited.
     #[inline]
@@ -141,8 +150,9 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         if let Some(frame) = this.ahead.as_mut().and_then(|ahead| ahead.as_mut().take_frame()) {
             return Poll::Ready(Some(Ok(frame)));
         }
+        let permit = this.unfinished.as_ref().and_then(|unfinished| unfinished.permit.as_ref());
         let poll =
-            watched(this.permit, cx, |cx| match (this.direct.as_pin_mut(), this.ahead.as_mut()) {
+            watched(permit, cx, |cx| match (this.direct.as_pin_mut(), this.ahead.as_mut()) {
                 (Some(body), _) => poll_bytes(body, cx),
                 (None, Some(ahead)) => ahead.as_mut().poll_rest(cx),
                 (None, None) => Poll::Ready(None),
@@ -157,7 +167,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
             }
             Poll::Ready(Some(Err(error))) => Some(Err(self.fail(Error::of_body(error)))),
             Poll::Ready(None) => {
-                *self.project().permit = None;
+                *self.project().unfinished = None;
                 None
             }
             Poll::Pending => {
@@ -195,7 +205,7 @@ impl<B> Default for ResponseBody<B> {
             idle_timeout: Duration::MAX,
             alarm: None,
             waiting_until: None,
-            permit: None,
+            unfinished: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Of a request, only the method, the host and the port appear. A path can hold a token as a query can.
 
 use crate::core::attempts::{Attempts, Cause, StopReason};
+use crate::limits::health::Lesson;
 use crate::protocol::origin::port;
 use http::{Method, Uri};
 use std::time::Duration;
@@ -50,10 +51,17 @@ pub(crate) fn skipped(uri: &Uri) {
     tracing::debug!(host = uri.host(), port = port(uri), "retry skipped: the retry quota is empty");
 }
 
+/// Counts a call that is over, by the `reason` that it stopped.
+#[inline]
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn ended(uri: &Uri, reason: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("backstop_stops_total", "reason" => reason, "upstream" => upstream(uri))
+        .increment(1);
+}
+
 #[inline]
 pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Option<Cause>) {
-    #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_stops_total", "reason" => attempts.stop.label(), "upstream" => upstream(uri)).increment(1);
     let help = match attempts.stop {
         // An ordinary answer, such as a 404, is the caller's to report.
         StopReason::Success => return,
@@ -75,11 +83,17 @@ pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Optio
     );
 }
 
-pub(crate) fn health(uri: &Uri, is_ejected: bool) {
-    if is_ejected {
-        tracing::warn!(host = uri.host(), port = port(uri), "endpoint ejected");
-    } else {
-        tracing::info!(host = uri.host(), port = port(uri), "endpoint restored");
+pub(crate) fn health(uri: &Uri, lesson: Lesson, cause: Option<Cause>) {
+    let (host, port) = (|| uri.host(), || port(uri));
+    match lesson.is_ejected {
+        Some(true) => tracing::warn!(
+            host = host(),
+            port = port(),
+            cause = cause.map(field::display),
+            "endpoint ejected"
+        ),
+        Some(false) => tracing::info!(host = host(), port = port(), "endpoint restored"),
+        None => {}
     }
 }
 
@@ -98,9 +112,7 @@ pub(crate) fn resume(uri: &Uri, offset: u64) {
 /// A budget ran out with no retry layer beneath it to say so.
 pub(crate) fn budget_exceeded(uri: &Uri, elapsed: Duration) {
     let reason = StopReason::Deadline.label();
-    #[cfg(feature = "metrics")]
-    metrics::counter!("backstop_stops_total", "reason" => reason, "upstream" => upstream(uri))
-        .increment(1);
+    ended(uri, reason);
     tracing::warn!(host = uri.host(), port = port(uri), ?elapsed, reason, "giving up");
 }
 

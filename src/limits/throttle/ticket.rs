@@ -12,8 +12,8 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// The part of a permit that its lane holds too.
-pub(super) struct Ticket {
+/// The part of a ticket that its lane holds too.
+pub(super) struct Entry {
     pub(super) demand: Demand,
     pub(super) deadline: Option<Instant>,
     pub(super) race: Option<Arc<Race>>,
@@ -41,7 +41,7 @@ pub(super) enum Status {
 /// Sweeps after which a call that is not polled no longer counts as in flight.
 const MAX_UNPOLLED: u8 = 2;
 
-impl Ticket {
+impl Entry {
     pub(super) fn new(
         demand: Demand,
         deadline: Option<Instant>,
@@ -71,7 +71,7 @@ impl Ticket {
     }
 }
 
-impl Wake for Ticket {
+impl Wake for Entry {
     fn wake(self: Arc<Self>) {
         self.unpolled.fetch_max(1, Relaxed);
         let waker = lock(&self.status).1.clone();
@@ -79,7 +79,7 @@ impl Wake for Ticket {
     }
 }
 
-/// How the wait for a permit ends.
+/// How the wait for a ticket ends.
 pub(crate) enum Admission {
     Granted,
     /// It cannot be admitted before its deadline.
@@ -89,23 +89,23 @@ pub(crate) enum Admission {
 }
 
 /// Allows one attempt, once it has been granted. Dropping it gives its place up.
-pub(crate) struct Permit {
+pub(crate) struct Ticket {
     pub(super) lane: Arc<Lane>,
-    pub(super) ticket: Arc<Ticket>,
+    pub(super) entry: Arc<Entry>,
 }
 
-impl Permit {
+impl Ticket {
     /// Notes that the caller is polling, and whom to wake.
     fn note_poll(&self, cx: &Context<'_>) -> Status {
         let status = {
-            let (status, waker) = &mut *lock(&self.ticket.status);
+            let (status, waker) = &mut *lock(&self.entry.status);
             waker.clone_from(cx.waker());
             *status
         };
         if let (true, Status::Granted { number, .. }) =
-            (self.ticket.unpolled.swap(0, Relaxed) > MAX_UNPOLLED, status)
+            (self.entry.unpolled.swap(0, Relaxed) > MAX_UNPOLLED, status)
         {
-            self.lane.count_again(number, &self.ticket);
+            self.lane.count_again(number, &self.entry);
         }
         status
     }
@@ -134,33 +134,28 @@ impl Permit {
 
     /// Whether a limit of its lane has left it waiting. The caller is woken when so.
     pub(crate) fn found_no_room(&self) -> bool {
-        matches!(lock(&self.ticket.status).0, Status::Waiting)
+        matches!(lock(&self.entry.status).0, Status::Waiting)
     }
 
     pub(crate) fn accepted(&self, readings: Vec<Reading>) {
-        self.lane.answered(&self.ticket, self.ticket.demand, readings, None);
+        self.lane.answered(&self.entry, self.entry.demand, readings, None);
     }
 
-    /// Reports a refusal, and counts it in `demand`.
-    pub(crate) fn refused(
+    /// Reports that the attempt was rate limited, which its call has now been `times` in all.
+    pub(crate) fn rate_limited(
         &self,
-        demand: &mut Demand,
+        times: u32,
         readings: Vec<Reading>,
         hint: Option<Duration>,
     ) -> Option<RefusalCause> {
-        demand.refusals = demand.refusals.saturating_add(1);
-        self.lane.answered(
-            &self.ticket,
-            demand.of_account(self.ticket.demand.account),
-            readings,
-            Some(hint),
-        )
+        let demand = Demand { refusals: times, ..self.entry.demand };
+        self.lane.answered(&self.entry, demand, readings, Some(hint))
     }
 }
 
-impl Drop for Permit {
+impl Drop for Ticket {
     fn drop(&mut self) {
-        self.lane.leave(&self.ticket);
+        self.lane.leave(&self.entry);
     }
 }
 
@@ -168,13 +163,13 @@ impl Drop for Permit {
 /// flight, so that a paused future cannot hold up the others.
 #[inline]
 pub(crate) fn watched<T>(
-    permit: &Option<Permit>,
+    ticket: Option<&Ticket>,
     cx: &mut Context<'_>,
     poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
 ) -> Poll<T> {
-    let Some(permit) = permit else { return poll(cx) };
-    permit.note_poll(cx);
-    let poll = poll(&mut Context::from_waker(&permit.ticket.clone().into()));
-    permit.ticket.unpolled.fetch_max(poll.is_ready().into(), Relaxed);
+    let Some(ticket) = ticket else { return poll(cx) };
+    ticket.note_poll(cx);
+    let poll = poll(&mut Context::from_waker(&ticket.entry.clone().into()));
+    ticket.entry.unpolled.fetch_max(poll.is_ready().into(), Relaxed);
     poll
 }
