@@ -203,3 +203,29 @@ async fn a_replay_says_that_it_has_ended_only_after_its_last_frame() {
         assert!(replay.is_end_stream());
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_body_that_blocks_its_transport_does_not_block_the_call() {
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let (entered, mut has_entered) = mpsc::unbounded_channel();
+    let frames = futures_util::stream::poll_fn(move |_| {
+        entered.send(()).unwrap();
+        let _ = blocked.recv_timeout(secs(30));
+        std::task::Poll::Ready(None::<Result<http_body::Frame<Bytes>, BoxError>>)
+    });
+    let (uploads, mut upload) = mpsc::unbounded_channel();
+    let transport = service_fn(move |request: Request<ReplayBody>| {
+        let runtime = tokio::runtime::Handle::current();
+        let read = move || runtime.block_on(request.into_body().collect()).is_ok();
+        uploads.send(tokio::task::spawn_blocking(read)).unwrap();
+        hang().play()
+    });
+    let request = request("PUT /").map(|_| http_body_util::StreamBody::new(frames));
+    let call = tokio::spawn(stack(ms(200), exact(), transport).request(request));
+    has_entered.recv().await.unwrap();
+    assert_eq!(call.await.unwrap().unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+    let upload = upload.recv().await.unwrap();
+    assert!(!upload.is_finished());
+    drop(unblock);
+    assert!(!upload.await.unwrap());
+}

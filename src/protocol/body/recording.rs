@@ -3,15 +3,18 @@
 //! Invariants:
 //! - One attempt at a time, the holder, may read. Any other gets an error, never a clean end.
 //! - The source is polled only on the holder's behalf, so nothing is read ahead of the transport.
+//! - The source is the caller's code, so it is neither polled nor dropped under the lock.
 //! - Until the mode is `Off`, `frames` is everything that the source has given.
 
 use crate::core::error::{Error, ErrorKind};
+use crate::core::sync::lock;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use std::collections::VecDeque;
 use std::mem;
 use std::pin::Pin;
+use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker, ready};
 use tower::BoxError;
 
@@ -21,6 +24,8 @@ type BoxBody = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;
 
 enum Source {
     Open(BoxBody),
+    /// It is being polled, outside the lock.
+    Lent,
     Ended,
     /// Keeps the error for the retry loop, since HTTP/2 transports lose it. `None` if abandoned.
     Failed(Option<Error>),
@@ -37,6 +42,8 @@ enum Mode {
 
 pub(super) struct Recording {
     source: Source,
+    /// A source that has been abandoned, until the lock is released.
+    abandoned: Option<BoxBody>,
     mode: Mode,
     frames: VecDeque<Bytes>,
     trailers: Option<HeaderMap>,
@@ -58,6 +65,7 @@ impl Recording {
     fn with(size_hint: SizeHint, source: Source, limit: usize) -> Self {
         Self {
             source,
+            abandoned: None,
             mode: Mode::Recording,
             frames: VecDeque::new(),
             trailers: None,
@@ -82,15 +90,22 @@ impl Recording {
 
     /// The whole body, if it is one frame and its end is there without waiting.
     #[cfg(feature = "tonic")]
-    pub(super) fn read_if_one_frame(&mut self) -> Option<Bytes> {
+    pub(super) fn read_if_one_frame(shared: &Mutex<Self>) -> Option<Bytes> {
         let mut cx = Context::from_waker(Waker::noop());
-        for _ in 0..2 {
-            if matches!(self.source, Source::Open(_)) && self.pull(&mut cx).is_pending() {
-                return None;
-            }
+        if (0..2).any(|_| Self::pull(shared, lock(shared), &mut cx).is_pending()) {
+            return None;
         }
-        let whole = matches!(self.source, Source::Ended) && self.trailers.is_none();
-        self.frames.front().filter(|_| whole && self.frames.len() == 1).cloned()
+        let this = lock(shared);
+        let whole = matches!(this.source, Source::Ended) && this.trailers.is_none();
+        this.frames.front().filter(|_| whole && this.frames.len() == 1).cloned()
+    }
+
+    /// Runs `change` under the lock, and then drops the source if that has abandoned it.
+    pub(super) fn change<T>(shared: &Mutex<Self>, change: impl FnOnce(&mut Self) -> T) -> T {
+        let mut this = lock(shared);
+        let (output, _abandoned) = (change(&mut this), this.abandoned.take());
+        drop(this);
+        output
     }
 
     /// The whole body, if all of it has been recorded.
@@ -141,7 +156,9 @@ impl Recording {
 
     /// Frees everything. Whoever reads on gets an error.
     pub(super) fn abandon(&mut self) {
-        self.source = Source::Failed(None);
+        if let Source::Open(body) = mem::replace(&mut self.source, Source::Failed(None)) {
+            self.abandoned = Some(body);
+        }
         self.mode = Mode::Off;
         self.frames = VecDeque::new();
         self.trailers = None;
@@ -159,73 +176,83 @@ impl Recording {
         reader == self.holder && !matches!(self.source, Source::Failed(None))
     }
 
-    /// Whether the holder has been given everything.
-    pub(super) fn is_drained(&self) -> bool {
-        matches!(self.source, Source::Ended)
+    /// Whether this reader is the holder, and has been given everything.
+    pub(super) fn is_drained_by(&self, reader: u32) -> bool {
+        reader == self.holder
+            && matches!(self.source, Source::Ended)
             && self.cursor == self.frames.len()
             && (self.trailers_sent || self.trailers.is_none())
     }
 
     pub(super) fn poll_frame(
-        &mut self,
+        shared: &Mutex<Self>,
         reader: u32,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if reader != self.holder {
-            return Poll::Ready(Some(Err(GIVEN_UP.into())));
-        }
-        let poll = self.poll_next(cx);
-        if poll.is_pending() {
-            self.waker = Some(cx.waker().clone());
-        }
-        poll
-    }
-
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.cursor == self.frames.len() && matches!(self.source, Source::Open(_)) {
-            if self.mode == Mode::Paused && self.room_is(|used, room| used >= room) {
+        let mut this = lock(shared);
+        let is_open = matches!(this.source, Source::Open(_) | Source::Lent);
+        if reader == this.holder && is_open && this.cursor == this.frames.len() {
+            this.waker = Some(cx.waker().clone());
+            if this.mode == Mode::Paused && this.room_is(|used, room| used >= room) {
                 return Poll::Pending;
             }
-            ready!(self.pull(cx));
+            ready!(Self::pull(shared, this, cx));
+            this = lock(shared);
         }
+        Poll::Ready(if reader == this.holder {
+            this.next_frame()
+        } else {
+            Some(Err(GIVEN_UP.into()))
+        })
+    }
+
+    fn next_frame(&mut self) -> Option<Result<Frame<Bytes>, BoxError>> {
         let data = match self.mode {
             Mode::Off => self.frames.pop_front(),
             _ => self.frames.get(self.cursor).cloned().inspect(|_| self.cursor += 1),
         };
-        Poll::Ready(match (data, &self.source) {
+        match (data, &self.source) {
             (Some(data), _) => Some(Ok(Frame::data(data))),
             // The source gave an empty frame, which is passed on but not kept.
-            (None, Source::Open(_)) => Some(Ok(Frame::data(Bytes::new()))),
+            (None, Source::Open(_) | Source::Lent) => Some(Ok(Frame::data(Bytes::new()))),
             (None, Source::Ended) if mem::replace(&mut self.trailers_sent, true) => None,
             (None, Source::Ended) => self.trailers.clone().map(|map| Ok(Frame::trailers(map))),
             (None, Source::Failed(Some(error))) => Some(Err(error.clone().into())),
             (None, Source::Failed(None)) => Some(Err(GIVEN_UP.into())),
-        })
+        }
     }
 
-    /// Reads one frame of the source into the recording.
-    fn pull(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        // A source that panics stays `Failed`.
-        let Source::Open(mut body) = mem::replace(&mut self.source, Source::Failed(None)) else {
-            unreachable!("only an open source is pulled");
+    /// Reads one frame of the source into the recording, unless it has ended. Releases the lock.
+    fn pull(
+        shared: &Mutex<Self>,
+        mut this: MutexGuard<'_, Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let mut body = match mem::replace(&mut this.source, Source::Lent) {
+            Source::Open(body) => body,
+            Source::Lent => return Poll::Pending,
+            ended => {
+                this.source = ended;
+                return Poll::Ready(());
+            }
         };
+        // A source that panics has failed.
+        let mut loan =
+            Loan { shared, holder: this.holder, source: Source::Failed(None), frame: None };
+        drop(this);
         let Poll::Ready(frame) = body.as_mut().poll_frame(cx) else {
-            self.source = Source::Open(body);
+            loan.source = Source::Open(body);
             return Poll::Pending;
         };
-        self.source = match frame.map(|frame| frame.map(Frame::into_data)) {
-            Some(Ok(Ok(data))) => {
-                self.record(data);
-                if body.is_end_stream() { Source::Ended } else { Source::Open(body) }
+        (loan.source, loan.frame) = match frame {
+            Some(Ok(frame)) if frame.is_data() && !body.is_end_stream() => {
+                (Source::Open(body), Some(frame))
             }
-            Some(Ok(Err(trailers))) => {
-                self.trailers = trailers.into_trailers().ok();
-                Source::Ended
-            }
+            Some(Ok(frame)) => (Source::Ended, Some(frame)),
             Some(Err(error)) => {
-                Source::Failed(Some(Error::caused_by(ErrorKind::RequestBody, error)))
+                (Source::Failed(Some(Error::caused_by(ErrorKind::RequestBody, error))), None)
             }
-            None => Source::Ended,
+            None => (Source::Ended, None),
         };
         Poll::Ready(())
     }
@@ -246,5 +273,32 @@ impl Recording {
     /// Tests bytes and frames against their limits. Each frame costs memory of its own.
     fn room_is(&self, full: fn(usize, usize) -> bool) -> bool {
         full(self.bytes, self.limit) || full(self.frames.len(), (self.limit / 16).max(1 << 16))
+    }
+}
+
+/// Gives a source back to its recording, with the frame that was read from it.
+struct Loan<'a> {
+    shared: &'a Mutex<Recording>,
+    holder: u32,
+    source: Source,
+    frame: Option<Frame<Bytes>>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let mut recording = lock(self.shared);
+        if !matches!(recording.source, Source::Lent) {
+            return;
+        }
+        mem::swap(&mut recording.source, &mut self.source);
+        match self.frame.take().map(Frame::into_data) {
+            Some(Ok(data)) => recording.record(data),
+            Some(Err(trailers)) => recording.trailers = trailers.into_trailers().ok(),
+            None => {}
+        }
+        // Another attempt may have taken over meanwhile, and be waiting for the source.
+        if recording.holder != self.holder {
+            recording.wake();
+        }
     }
 }

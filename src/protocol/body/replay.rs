@@ -34,7 +34,7 @@ struct Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         if !self.released {
-            lock(&self.recording).abandon();
+            Recording::change(&self.recording, Recording::abandon);
         }
     }
 }
@@ -74,9 +74,8 @@ impl Replay {
     #[cfg(feature = "tonic")]
     pub(crate) fn whole_if_unary(body: tonic::body::Body) -> ReplayBody {
         let replay = Self::new(body, usize::MAX);
-        replay
-            .with(Recording::read_if_one_frame)
-            .flatten()
+        let Source::Stream(shared) = &replay.source else { return replay.into_body() };
+        Recording::read_if_one_frame(&shared.recording)
             .map_or_else(|| replay.into_body(), Into::into)
     }
 
@@ -84,7 +83,7 @@ impl Replay {
     fn with<T>(&self, f: impl FnOnce(&mut Recording) -> T) -> Option<T> {
         match &self.source {
             Source::Whole(_) => None,
-            Source::Stream(shared) => Some(f(&mut lock(&shared.recording))),
+            Source::Stream(shared) => Some(Recording::change(&shared.recording, f)),
         }
     }
 

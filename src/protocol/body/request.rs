@@ -38,10 +38,10 @@ struct Reader {
 
 impl ReplayBody {
     pub(super) fn take_over(shared: Arc<Mutex<Recording>>) -> Self {
-        let mut recording = lock(&shared);
-        let id = recording.take_over();
-        let (remaining, done) = (recording.size_hint, recording.is_drained());
-        drop(recording);
+        let (id, remaining, done) = Recording::change(&shared, |recording| {
+            let id = recording.take_over();
+            (id, recording.size_hint, recording.is_drained_by(id))
+        });
         Self {
             kind: Kind::Stream(Reader {
                 recording: shared,
@@ -105,11 +105,10 @@ impl Body for ReplayBody {
             Kind::Stream(reader) if reader.done => return Poll::Ready(None),
             Kind::Stream(reader) => reader,
         };
-        let mut recording = lock(&reader.recording);
-        let frame = if !reader.rest.is_empty() && recording.is_held_by(reader.id) {
+        let frame = if !reader.rest.is_empty() && lock(&reader.recording).is_held_by(reader.id) {
             Some(Ok(Frame::data(mem::take(&mut reader.rest))))
         } else {
-            ready!(recording.poll_frame(reader.id, cx))
+            ready!(Recording::poll_frame(&reader.recording, reader.id, cx))
         };
         let mut first_chunk = |mut data: Bytes| {
             if data.len() > CHUNK {
@@ -124,7 +123,8 @@ impl Body for ReplayBody {
         }
         match &frame {
             Some(Ok(frame)) => {
-                reader.done = reader.rest.is_empty() && recording.is_drained();
+                reader.done =
+                    reader.rest.is_empty() && lock(&reader.recording).is_drained_by(reader.id);
                 let sent = frame.data_ref().map_or(0, Bytes::len) as u64;
                 let hint = &mut reader.remaining;
                 hint.set_lower(hint.lower().saturating_sub(sent));
