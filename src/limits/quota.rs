@@ -16,8 +16,8 @@ use tokio::time::Instant;
 const CAPACITY: f64 = 100.0;
 /// Tokens a second.
 const REFILL: f64 = 10.0;
-/// Tokens a second once the server counts as down.
-const REFILL_WHEN_DOWN: f64 = 2.0;
+/// Tokens a second once the server counts as down. A retry is then no more than a probe.
+const REFILL_WHEN_DOWN: f64 = 1.0;
 /// Successes in a row after which the server counts as healthy, and retries are free.
 const HEALTHY_AFTER: i32 = 16;
 /// Failures in a row after which the server counts as down.
@@ -206,7 +206,7 @@ mod tests {
         drain(&quota, start);
         (0..200).for_each(|_| quota.failed(0, None, start));
         let later = start + Duration::from_secs(2);
-        assert_eq!(drain(&quota, later), 4);
+        assert_eq!(drain(&quota, later), 2);
         succeed(&quota, 16, later);
         assert_eq!((0..1000).map_while(|_| quota.take(0, later)).count(), 1000);
         quota.failed(0, None, later);

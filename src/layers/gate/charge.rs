@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 pub(super) enum Charge {
     None,
-    /// If the attempt is a retry, it needs a token from this bucket.
+    /// The attempt needs a token from this bucket.
     Owed(u64),
     Paid(Token),
 }

@@ -56,11 +56,11 @@ impl Passage {
         loop {
             let statuses = self.targets.statuses(caller);
             let (ready, next) = self.choose(caller, &statuses)?;
-            // A failover to a healthy endpoint is no part of a retry storm, and probes are paced already.
-            let is_retry = |it: &Candidate| {
-                !it.is_probe && (it.is_last_resort || self.progress.has_tried(it.index))
-            };
-            if ready.first().is_some_and(is_retry) && !self.charge.pay(caller) {
+            // Probes are paced already. A failover to a healthy endpoint pays if it can, and is never denied.
+            if let Some(first) = ready.first().filter(|first| !first.is_probe)
+                && !self.charge.pay(caller)
+                && (first.is_last_resort || self.progress.has_tried(first.index))
+            {
                 observe::skipped(self.upstream(caller));
                 let delay = self.progress.skip_retry(caller)?;
                 observe::delayed(self.upstream(caller), delay);

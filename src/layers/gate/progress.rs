@@ -151,10 +151,10 @@ impl Progress {
     /// Counts a failure in the schedule, and gives its own delay. The endpoints may share the failure, so
     /// the call also backs off from all of them, as it would from one server, if it has the time.
     fn back_off(&mut self, caller: &Caller<'_>, terms: Terms) -> Result<Duration, StopReason> {
-        let (rules, random) = (&caller.settings.values.rules, fastrand::f64());
+        let rules = &caller.settings.values.rules;
         let time_left = caller.deadline.map_or(Duration::MAX, |deadline| deadline - caller.now);
-        let backoff = self.schedule.backoff(rules, random);
-        let delay = self.schedule.next(rules, terms, time_left, random);
+        let backoff = self.schedule.backoff(rules, fastrand::f64());
+        let delay = self.schedule.next(rules, terms, time_left, fastrand::f64());
         let backoff = delay.map_or(backoff, |delay| delay.min(backoff));
         if backoff < time_left {
             for standing in &mut self.standings {
