@@ -1,63 +1,11 @@
+use crate::support::endpoints::*;
 use crate::support::net::{Server, closed_port};
 use crate::support::*;
 use futures_util::future::join_all;
-use http::{Request, Response};
 use std::sync::Arc;
 use tokio::time::{Instant, sleep};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+use tower::ServiceBuilder;
 use tower_backstop::*;
-
-type Servers = BoxCloneSyncService<Request<ReplayBody>, Response<Pieces>, BoxError>;
-
-/// Answers a request to `http://s<n>` with what `step` gives for n, the request and the second.
-fn servers(
-    step: impl Fn(usize, &Request<ReplayBody>, f64) -> Step + Send + Sync + 'static,
-) -> Servers {
-    let (step, start) = (Arc::new(step), Instant::now());
-    BoxCloneSyncService::new(service_fn(move |request: Request<ReplayBody>| {
-        step(index(&request), &request, start.elapsed().as_secs_f64()).play()
-    }))
-}
-
-fn index<B>(request: &Request<B>) -> usize {
-    request.uri().host().unwrap()[1..].parse().unwrap()
-}
-
-fn mocks<const N: usize>(scripts: [&[Step]; N]) -> (Servers, [Mock; N]) {
-    let mocks = scripts.map(Mock::new);
-    let all = mocks.clone();
-    (
-        BoxCloneSyncService::new(service_fn(move |request| {
-            all[index(&request)].clone().oneshot(request)
-        })),
-        mocks,
-    )
-}
-
-fn at(url: &str) -> Endpoint {
-    Endpoint::new(url.parse().unwrap())
-}
-
-fn numbered(count: usize) -> impl Iterator<Item = Endpoint> {
-    (0..count).map(|n| at(&format!("http://s{n}")))
-}
-
-fn to(method: &str, url: &str) -> Request<String> {
-    Request::builder().method(method).uri(url).body(String::new()).unwrap()
-}
-
-fn read() -> Request<String> {
-    to("GET", "http://s0/")
-}
-
-fn answered<B>(outcome: &Result<Response<B>, Error>) -> Option<usize> {
-    outcome
-        .as_ref()
-        .ok()
-        .filter(|response| response.status() == 200)
-        .and(attempts(outcome).endpoint())
-}
 
 #[tokio::test(start_paused = true)]
 async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {

@@ -12,6 +12,7 @@ mod composing;
 #[cfg(feature = "serde")]
 mod config;
 mod error_bodies;
+mod evidence;
 mod failover;
 mod hedging;
 mod hints;

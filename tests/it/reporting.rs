@@ -20,7 +20,7 @@ impl io::Write for Log {
 }
 
 /// Everything that `tracing` is told while `future` runs.
-async fn traced(future: impl Future<Output = ()>) -> String {
+pub async fn traced(future: impl Future<Output = ()>) -> String {
     // With one subscriber, tracing lets whichever thread reaches a callsite first switch it off.
     let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     let log = Log::default();

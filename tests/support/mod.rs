@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod body;
+pub mod endpoints;
 pub mod grpc;
 mod mock;
 pub mod net;
