@@ -82,6 +82,12 @@ impl Schedule {
         self.failovers += u32::from(capped);
     }
 
+    /// Counts an endpoint that will not serve the call. That uses up no attempt, unless the user has
+    /// set their number.
+    pub(crate) fn passed_over(self, rules: &Rules) -> Self {
+        Self { used: self.used.saturating_add(rules.counts_failovers.into()), ..self }
+    }
+
     /// The next delay if there is no hint. `random` is from 0 (no jitter) to 1 (the most).
     pub(crate) fn backoff(&self, rules: &Rules, random: f64) -> Duration {
         rules.backoff.delay(self.delays, random).max(MIN_DELAY)

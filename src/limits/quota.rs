@@ -16,7 +16,7 @@ use tokio::time::Instant;
 const CAPACITY: f64 = 100.0;
 /// Tokens a second.
 const REFILL: f64 = 10.0;
-/// Tokens a second once the server counts as down. A retry is then no more than a probe.
+/// Tokens a second once the server counts as down. Few retries can succeed then.
 const REFILL_WHEN_DOWN: f64 = 1.0;
 /// Successes in a row after which the server counts as healthy, and retries are free.
 const HEALTHY_AFTER: i32 = 16;
@@ -104,13 +104,11 @@ impl Quota {
     /// Counts a failed attempt, which was a retry if it had a `token`.
     pub(crate) fn failed(&self, key: u64, token: Option<&Token>, now: Instant) {
         let buckets = &mut self.note_failure(now).buckets;
-        if let Some(bucket) = buckets.get(key) {
-            bucket.add(0.0, now);
-            bucket.streak = bucket.streak.min(0).saturating_sub(1);
-        }
-        if let Some(&Token { key, sent: Some(sent), .. }) = token
-            && let Some(bucket) = buckets.get(key)
-        {
+        let Some(bucket) = buckets.get(key) else { return };
+        bucket.add(0.0, now);
+        bucket.streak = bucket.streak.min(0).saturating_sub(1);
+        // A retry that meets another kind of trouble says nothing of the bucket that paid for it.
+        if let Some(sent) = token.filter(|token| token.key == key).and_then(|token| token.sent) {
             bucket.slowest_failure = bucket.slowest_failure.max(Some(now - sent));
             bucket.hopeful_since = None;
         }
@@ -177,7 +175,7 @@ mod tests {
     fn drain(quota: &Arc<Quota>, now: Instant) -> usize {
         let retry = |mut token: Token| {
             token.spend(now);
-            quota.failed(9, Some(&token), now);
+            quota.failed(0, Some(&token), now);
         };
         (0..1000).map_while(|_| quota.take(0, now)).map(retry).count()
     }

@@ -142,9 +142,9 @@ pub(crate) fn model<'a>(
 
 /// The model that a path names.
 pub(crate) fn model_in(path: &str) -> Option<&str> {
-    let marks =
+    let precedes_model =
         |segment: &str| MODELS.iter().any(|provider| provider.model_after.contains(&segment));
-    let name = path.split('/').skip_while(|segment| !marks(segment)).nth(1)?;
+    let name = path.split('/').skip_while(|segment| !precedes_model(segment)).nth(1)?;
     // Azure AI Foundry and Vertex AI have these words there, and name the model in the body.
     if matches!(name, "chat" | "embeddings" | "openapi") {
         return None;

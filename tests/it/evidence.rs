@@ -184,6 +184,13 @@ async fn a_replica_that_answers_everything_with_a_quick_404_attracts_no_calls() 
         drain(30, 3000, async |_| is_served(&client.request(read()).await)).await;
         assert!(bad.count() <= 1000, "{}", bad.count());
     }
+    // Calls are so far apart that its failures are forgotten, and so slow that the others look busy.
+    let good = [status(200).after(90_000)];
+    let (inner, [bad, ..]) = mocks([&[status(404).after(1)], &good, &good]);
+    let client = preset::llm().endpoints(Endpoints::balanced(numbered(3))).service(inner);
+    fastrand::seed(1);
+    every(secs(30), 900, async |_| client.request(read()).await).await;
+    assert!(bad.count() <= 330, "{}", bad.count());
 }
 
 #[tokio::test(start_paused = true)]

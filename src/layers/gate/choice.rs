@@ -123,6 +123,8 @@ impl Situation<'_> {
                 let grace = if is_fit { Duration::ZERO } else { MIN_INTERVAL };
                 Some((own.max(probe_time(&ejection, longest) + grace), probe))
             }
+            // A call that has failed needs its remaining attempts for itself.
+            _ if best < 2 && self.standings.iter().any(|it| it.failed.is_some()) => None,
             _ if best < 2 => {
                 let is_free = !is_slow(&ejection.latest) && (self.survives)(&ejection.latest);
                 (is_free || ejection.passed >= CALLS_PER_PROBE)
@@ -172,14 +174,17 @@ impl Situation<'_> {
             return ready.sort_by_key(|it| (is_tried(it), is_degraded(it)));
         }
         fastrand::shuffle(ready);
-        ready.sort_by_key(|it| (is_tried(it), !it.is_probe));
+        let order = |it: &Candidate| (self.standings[it.index].failed, !it.is_probe);
+        ready.sort_by_key(order);
         // This is the better of two random choices.
         if let [first, second, ..] = ready
-            && (is_tried(first), first.is_probe) == (is_tried(second), second.is_probe)
+            && order(first) == order(second)
         {
             let (a, b) = (status(first), status(second));
             let differ = (a.failures - b.failures).abs() > DEGRADED;
-            if (differ && b.failures < a.failures) || (!differ && b.cost < a.cost) {
+            // An endpoint that fails quickly looks idle, which must not win it more than its share.
+            let is_cheaper = b.cost < a.cost && b.has_just_failed <= a.has_just_failed;
+            if (differ && b.failures < a.failures) || (!differ && is_cheaper) {
                 std::mem::swap(first, second);
             }
         }

@@ -80,7 +80,7 @@ impl Passage {
             let is_race = self.targets.len() > 1 && self.targets.demand.is_some();
             match self.queues.poll(cx, &ready, is_race, join) {
                 Poll::Ready(Turn::Granted(candidate, permit)) => {
-                    if let (None, Some(in_flight)) = (self.progress.failure, &permit.in_flight) {
+                    if let (None, Some(in_flight)) = (self.progress.latest, &permit.in_flight) {
                         in_flight.pass_others(&|index| {
                             self.targets.account(index, &caller.request.head)
                         });
@@ -243,11 +243,15 @@ impl Passage {
         };
         // A throttle paces the retries of rate limited calls, and a call that waits is no part of a storm.
         let is_paced = waits || (failure.rate_limited && self.targets.demand.is_some());
-        if values.use_quota && !is_paced {
+        // A request that can never fit an endpoint's limit is as good as rejected there.
+        if !failure.transient || refusal == Some(RefusalCause::NeverFits) {
+            self.progress.pass_over(caller);
+        } else {
+            self.progress.fail(caller, failure, terms, &statuses);
+        }
+        if let Some(failure) = self.progress.failure.filter(|_| values.use_quota && !is_paced) {
             self.charge = Charge::owed(caller, &self.targets, &failure);
         }
-        let is_final = !failure.transient || refusal == Some(RefusalCause::NeverFits);
-        self.progress.fail(caller, failure, terms, is_final, &statuses);
 
         let (ready, next) = self.choose(caller, &statuses)?;
         Ok(next.filter(|_| ready.is_empty()).map_or(Duration::ZERO, |next| next - caller.now))

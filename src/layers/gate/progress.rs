@@ -16,10 +16,12 @@ const FAILS_ALONE_FOR: Duration = Duration::from_secs(120);
 
 pub(super) struct Progress {
     pub(super) schedule: Schedule,
+    /// The schedule before the latest attempt was admitted.
+    before: Schedule,
     standings: Vec<Standing>,
     /// The endpoint of the latest attempt.
     pub(super) latest: Option<usize>,
-    /// The latest failure that the call has gone on from.
+    /// The latest transient failure.
     pub(super) failure: Option<Failure>,
     /// How often it has failed while others succeeded.
     failed_alone: u32,
@@ -33,6 +35,7 @@ impl Progress {
     pub(super) fn new(endpoints: usize, schedule: Schedule) -> Self {
         Self {
             schedule,
+            before: schedule,
             standings: vec![Standing::default(); endpoints],
             latest: None,
             failure: None,
@@ -68,8 +71,7 @@ impl Progress {
 
     /// Whether a failover now counts against the cap. It does not if the request certainly did not run.
     fn caps_failover(&self) -> bool {
-        self.failure
-            .is_some_and(|failure| failure.reach == Reach::MayHaveRun && !failure.is_rejection())
+        self.failure.is_some_and(|failure| failure.reach == Reach::MayHaveRun)
     }
 
     pub(super) fn fails_alone(&self) -> bool {
@@ -88,6 +90,7 @@ impl Progress {
     pub(super) fn admit(&mut self, rules: &Rules, candidate: Candidate) {
         let is_capped = self.caps_failover() || candidate.is_last_resort;
         let is_failover = self.failure.is_some() && !self.has_tried(candidate.index);
+        self.before = self.schedule;
         if is_failover && self.schedule.has_failover(rules, is_capped) {
             self.schedule.fail_over(rules, is_capped);
         }
@@ -112,14 +115,22 @@ impl Progress {
         }
     }
 
-    /// Counts the failure of the latest attempt. Its endpoint is ready again after a delay, unless the
-    /// failure `is_final` there or the call may not wait so long.
+    /// Closes the latest attempt's endpoint, which will not serve this call. Otherwise the call goes on
+    /// as if that attempt had not been made.
+    pub(super) fn pass_over(&mut self, caller: &Caller<'_>) {
+        self.schedule = self.before.passed_over(&caller.settings.values.rules);
+        self.standings[self.latest.unwrap_or(0)] =
+            Standing { is_closed: true, failed: Some(caller.now), retry_at: None };
+        self.stop = StopReason::NotTransient;
+    }
+
+    /// Counts the transient failure of the latest attempt. Its endpoint is ready again after a delay, unless the
+    /// call may not wait so long.
     pub(super) fn fail(
         &mut self,
         caller: &Caller<'_>,
         failure: Failure,
         terms: Terms,
-        is_final: bool,
         statuses: &[Status],
     ) {
         let latest = self.latest.unwrap_or(0);
@@ -128,7 +139,6 @@ impl Progress {
             && !failure.rate_limited
             && !caller.settings.values.rules.counts_failovers;
         let retry = match self.back_off(caller, terms) {
-            _ if is_final => Err(StopReason::NotTransient),
             Ok(delay) if is_hopeless && caller.elapsed + delay > FAILS_ALONE_FOR => {
                 Err(StopReason::AttemptsUsedUp)
             }

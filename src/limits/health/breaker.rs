@@ -118,7 +118,7 @@ impl Breaker {
         ended.is_some_and(|streak| streak.ejected.is_some())
     }
 
-    /// Counts the refusal of an account. That is an answer, so there is no outage. But a gateway can
+    /// Counts an account that it turned away. That is an answer, so there is no outage. But a gateway can
     /// give it while the server behind is down, so it restores nothing.
     pub(super) fn turned_away(&mut self) {
         if let Some(streak) = &mut self.streak {

@@ -21,6 +21,7 @@ pub(super) struct Load {
     /// In seconds, of successes only: a fast failure must not look fast.
     pub(super) latency: Option<f64>,
     failures: f64,
+    pub(super) has_just_failed: bool,
     at: Option<Instant>,
 }
 
@@ -41,6 +42,7 @@ impl Load {
     ) {
         *self = self.faded(fastest, now);
         self.failures += (f64::from(u8::from(failed)) - self.failures) * FAILURE_WEIGHT;
+        self.has_just_failed = failed;
         if let Some(took) = took {
             let took = took.as_secs_f64().max(1e-3);
             let average = self.latency.or(fastest).unwrap_or(took);

@@ -64,13 +64,15 @@ pub(crate) struct Status {
     pub(crate) condition: Condition,
     /// The share of its recent requests that have failed.
     pub(crate) failures: f64,
+    /// Whether the latest of them has.
+    pub(crate) has_just_failed: bool,
     /// What it costs to send it one more request, as a multiple of the best case.
     pub(crate) cost: f64,
 }
 
 impl Status {
     pub(crate) const UNKNOWN: Self =
-        Self { condition: Condition::Healthy, failures: 0.0, cost: 1.0 };
+        Self { condition: Condition::Healthy, failures: 0.0, has_just_failed: false, cost: 1.0 };
 
     pub(crate) fn ejection(&self) -> Option<Ejection> {
         match self.condition {
@@ -103,7 +105,7 @@ impl Health {
         let state = &mut *lock(&self.state);
         let (fastest, count) = (state.fastest(), state.servers.len());
         let status = |index: usize| {
-            let Server { breaker, load } = &state.servers[index];
+            let Server { ref breaker, load } = state.servers[index];
             let (of_server, (failures, cost)) =
                 (breaker.condition(patience, now), load.rate(fastest, now));
             let of_account =
@@ -116,7 +118,7 @@ impl Health {
                 }
                 (_, Some(cooldown)) => cooldown,
             };
-            Status { condition, failures, cost }
+            Status { condition, failures, has_just_failed: load.has_just_failed, cost }
         };
         (0..count).map(status).collect()
     }

@@ -36,9 +36,9 @@ impl Progress {
         *lock(&self.0.advanced)
     }
 
-    pub(super) fn mark_read(&self) {
+    pub(super) fn note_read(&self) {
         self.0.read.store(true, Ordering::Release);
-        self.0.outer.iter().for_each(Self::mark_read);
+        self.0.outer.iter().for_each(Self::note_read);
     }
 
     pub(crate) fn advance(&self, to: Instant) {

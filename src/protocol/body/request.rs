@@ -95,7 +95,7 @@ impl Body for ReplayBody {
                 let chunked = bytes.len() > CHUNK;
                 let data = if chunked { bytes.split_to(CHUNK) } else { mem::take(bytes) };
                 if let Some(progress) = progress {
-                    progress.mark_read();
+                    progress.note_read();
                     if chunked || progress.advanced().is_some() {
                         progress.advance(Instant::now());
                     }
@@ -118,7 +118,7 @@ impl Body for ReplayBody {
         };
         let frame = frame.map(|frame| frame.map(|frame| frame.map_data(&mut first_chunk)));
         if let Some(progress) = progress {
-            progress.mark_read();
+            progress.note_read();
             progress.advance(Instant::now());
         }
         match &frame {

@@ -36,7 +36,7 @@ impl Clock {
             }
             _ => Condition::Healthy,
         };
-        Status { condition, failures: if kind == "flaky" { 0.5 } else { 0.0 }, cost: 1.0 }
+        Status { condition, failures: if kind == "flaky" { 0.5 } else { 0.0 }, ..Status::UNKNOWN }
     }
 
     /// Reads `new`, `closed`, or the second at which the call may retry there.
@@ -100,6 +100,7 @@ fn a_call_takes_the_most_preferred_endpoint_that_is_ready() {
         ("out:90:96:0 ok", "new new", "1"),
         ("out:90:95:0 ok", "new new", "probe 0, 1"),
         ("out:0:80:0 ok", "new new", "probe 0, 1"),
+        ("out:0:80:0 ok", "new 99", "1"),
         ("busy:0:80:0 ok", "new new", "1"),
         // A slow probe waits for enough calls too.
         ("slow:1:50:49 ok", "new new", "1"),
