@@ -1,5 +1,6 @@
 //! The parts of a request that must not reach another origin.
 
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// Words that make a name a credential's.
@@ -47,33 +48,38 @@ const ACCOUNTS: [&str; 5] = ["organization", "organisation", "org", "project", "
 
 /// Whether a header or a query parameter of this name holds a credential.
 pub(crate) fn is_secret(name: &str) -> bool {
-    let is_in = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
-    let is_joined = |word: &str| {
-        PREFIXES.iter().any(|prefix| {
-            word.split_at_checked(prefix.len()).is_some_and(|(start, rest)| {
-                start.eq_ignore_ascii_case(prefix) && is_in(&SECRETS, rest)
-            })
-        })
-    };
-    let mut previous = "";
+    let mut previous = &b""[..];
     words(name).any(|word| {
         let qualifier = std::mem::replace(&mut previous, word);
-        (is_in(&SECRETS, word) || is_joined(word)) && !is_in(&QUALIFIERS, qualifier)
+        let is_secret = SECRETS.iter().any(|secret| {
+            let (start, end) = word.split_at(word.len().saturating_sub(secret.len()));
+            end.eq_ignore_ascii_case(secret.as_bytes())
+                && (start.is_empty() || is_in(&PREFIXES, start))
+        });
+        is_secret && !is_in(&QUALIFIERS, qualifier)
     })
 }
 
+fn is_in(list: &[&str], word: &[u8]) -> bool {
+    list.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
+}
+
 /// The words of a name in any of the usual styles, such as `x-api-key` or `accessToken`.
-fn words(name: &str) -> impl Iterator<Item = &str> {
-    name.split(|c: char| !c.is_ascii_alphabetic()).flat_map(|part| {
-        let joins = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
-        part.as_bytes().chunk_by(joins).filter_map(|word| str::from_utf8(word).ok())
-    })
+fn words(name: &str) -> impl Iterator<Item = &[u8]> {
+    let joins = |a: &u8, b: &u8| match a.is_ascii_lowercase() {
+        true => b.is_ascii_lowercase(),
+        false => a.is_ascii_uppercase() && b.is_ascii_alphabetic(),
+    };
+    name.as_bytes().chunk_by(joins).filter(|word| word[0].is_ascii_alphabetic())
 }
 
 /// Whether a header holds a credential, or names the account that one belongs to.
 pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
-    let name = name.as_str();
-    value.is_sensitive() || is_secret(name) || words(name).any(|word| ACCOUNTS.contains(&word))
+    // Nearly every request has these, which spares reading their words.
+    static PLAIN: [HeaderName; 5] =
+        [CONTENT_TYPE, CONTENT_LENGTH, ACCEPT, ACCEPT_ENCODING, USER_AGENT];
+    let has_word = |name: &str| is_secret(name) || words(name).any(|word| is_in(&ACCOUNTS, word));
+    value.is_sensitive() || (!PLAIN.contains(name) && has_word(name.as_str()))
 }
 
 /// Whether one `name=value` pair of a query holds a credential.

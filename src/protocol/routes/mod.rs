@@ -123,8 +123,9 @@ impl Routes {
         path: &str,
         content: impl Fn() -> Content,
     ) -> Option<(Repeat, Traits)> {
+        let path = Vec::from_iter(pattern::segments(path));
         let matching = self.routes.iter().filter(|route| {
-            route.pattern.matches(method, path)
+            route.pattern.matches(method, &path)
                 && !(route.traits.is_ambiguous && content() == Content::Other)
         });
         let route = matching.max_by_key(|route| route.pattern.specificity())?;

@@ -6,6 +6,8 @@ pub(super) struct Pattern {
     method: Method,
     /// Last segment first. Each is a list of alternatives.
     segments: Vec<Vec<String>>,
+    /// A bit for each length that the last segment can have, which rules most paths out at once.
+    lengths: u64,
 }
 
 impl Pattern {
@@ -13,26 +15,31 @@ impl Pattern {
     pub(super) fn parse(route: &str) -> Option<Self> {
         let (method, path) = route.trim().split_once(' ')?;
         let alternatives = |segment: &str| segment.split('|').map(alternative).collect();
-        let segments: Vec<_> = segments(path.trim_start().strip_prefix('/')?)
+        let segments: Vec<Vec<_>> = segments(path.trim_start().strip_prefix('/')?)
             .map(alternatives)
             .collect::<Option<_>>()?;
         let is_method = !method.contains(|c: char| c.is_lowercase() || c == '*' || c == '|');
-        (is_method && !segments.is_empty())
-            .then_some(Self { method: method.parse().ok()?, segments })
+        let lengths = segments
+            .first()?
+            .iter()
+            .map(|it| if it.starts_with('*') { u64::MAX } else { length_bit(it) });
+        let lengths = lengths.fold(0, |all, bit| all | bit);
+        is_method.then_some(Self { method: method.parse().ok()?, segments, lengths })
     }
 
-    pub(super) fn matches(&self, method: &Method, path: &str) -> bool {
-        let mut actual = segments(path);
+    /// `actual` is the [`segments`] of a path.
+    #[inline]
+    pub(super) fn matches(&self, method: &Method, actual: &[&str]) -> bool {
         let fits = |text: &str, actual: &str| match text.strip_prefix('*') {
             Some(end) => actual.ends_with(end),
             None => text == actual,
         };
-        self.method == method
-            && self.segments.iter().all(|alternatives| {
-                actual
-                    .next()
-                    .is_some_and(|actual| alternatives.iter().any(|text| fits(text, actual)))
-            })
+        let mut pairs = self.segments.iter().zip(actual);
+        actual.first().is_some_and(|last| self.lengths & length_bit(last) != 0)
+            && self.method == method
+            && self.segments.len() <= actual.len()
+            && pairs
+                .all(|(alternatives, actual)| alternatives.iter().any(|text| fits(text, actual)))
     }
 
     pub(super) fn specificity(&self) -> (usize, usize) {
@@ -41,7 +48,12 @@ impl Pattern {
     }
 }
 
-fn segments(path: &str) -> impl Iterator<Item = &str> {
+fn length_bit(segment: &str) -> u64 {
+    1 << (segment.len() % 64)
+}
+
+/// The segments of a path, with the last first.
+pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
     path.rsplit('/').filter(|segment| !segment.is_empty())
 }
 
