@@ -102,7 +102,8 @@ pub enum StopReason {
     /// The [retry quota](crate::guide::many_callers) was empty, because too many retries to this
     /// server are failing.
     Quota,
-    /// Every endpoint is down, and [`fail_fast`](crate::RetryPolicy::fail_fast) is on.
+    /// Every endpoint is down, and either [`fail_fast`](crate::RetryPolicy::fail_fast) is on or
+    /// [`outage_wait`](crate::RetryPolicy::outage_wait) has run out.
     CircuitOpen,
 }
 

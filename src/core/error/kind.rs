@@ -21,7 +21,7 @@ pub enum ErrorKind {
     /// A download could not be resumed, because the resource has changed.
     ResourceChanged,
     /// The request was not sent, because every endpoint is down and
-    /// [`fail_fast`](crate::RetryPolicy::fail_fast) is on.
+    /// [`fail_fast`](crate::RetryPolicy::fail_fast) is on, or the wait for them has run out.
     CircuitOpen,
 }
 

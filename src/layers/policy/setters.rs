@@ -37,8 +37,9 @@ macro_rules! setters {
         }
 
         /// Makes calls wait while every endpoint is down, for up to this long from the start of the
-        /// outage. Waiting calls use up no attempts, and only one probe is sent at a time. The
-        /// default is zero.
+        /// outage. Waiting calls use up no attempts, and only one probe is sent at a time. After
+        /// that, calls fail at once. A server that has never answered gets at most five minutes.
+        /// The default is zero.
         pub fn outage_wait(self, wait: std::time::Duration) -> Self {
             self.edit(move |s| s.values.rules.outage_wait = wait)
         }
@@ -293,8 +294,8 @@ macro_rules! setters {
         /// Groups requests by a key of your own, such as a tenant. Each key has its own retry quota
         /// and throttle limits.
         ///
-        /// By default the key is the request's origin. For a throttle, it also includes the model
-        /// that the request names.
+        /// By default, requests are grouped by their origin and their model, and rate limits also by
+        /// their credentials. A key of your own replaces all of those.
         pub fn key_by(
             self,
             key: impl Fn(&http::request::Parts) -> String + Send + Sync + 'static,
