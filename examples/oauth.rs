@@ -7,7 +7,7 @@ mod support;
 use axum::{Router, routing::post};
 use futures_util::future::try_join_all;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri};
 use serde_json::json;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use tokio::sync::Mutex;
@@ -20,6 +20,8 @@ static ORDERS: AtomicU32 = AtomicU32::new(0);
 
 struct Auth {
     client: HyperClient,
+    /// The only server that may be sent the token.
+    api: Uri,
     token_url: String,
     token: Mutex<Option<HeaderValue>>,
 }
@@ -44,6 +46,11 @@ impl Auth {
         &self,
         mut request: Request<ReplayBody>,
     ) -> Result<http::Response<hyper::body::Incoming>, BoxError> {
+        // A failover goes to another server, which has a key of its own.
+        let uri = request.uri();
+        if (uri.scheme(), uri.authority()) != (self.api.scheme(), self.api.authority()) {
+            return self.client.request(request).await;
+        }
         let token = self.token().await.map_err(Error::not_sent)?;
         request.headers_mut().insert(AUTHORIZATION, token.clone());
         let response = self.client.request(request).await?;
@@ -61,6 +68,7 @@ async fn main() -> Result<(), BoxError> {
     let expired = Some(HeaderValue::from_static("Bearer expired"));
     let auth = Auth {
         client: hyper_client(),
+        api: url.parse()?,
         token_url: format!("{url}/token"),
         token: Mutex::new(expired),
     };

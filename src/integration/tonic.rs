@@ -2,7 +2,7 @@
 
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind, chain};
-use crate::layers::endpoints::{EndpointIndex, Endpoints};
+use crate::layers::endpoints::{Destination, Endpoints};
 use crate::protocol::body::{Replay, ReplayBody};
 use crate::protocol::grpc::{self, GrpcCall};
 use bytes::Bytes;
@@ -40,7 +40,8 @@ impl<S> Grpc<S> {
     /// Creates a client that fails over between `endpoints`. `connect` makes a channel from each
     /// endpoint's base URL.
     ///
-    /// A list of endpoints that is set on `layers` does not apply to gRPC calls.
+    /// A list of endpoints that is set on `layers` does not apply to gRPC calls, and a warning says so.
+    /// With the `serde` feature, you can read [`Endpoints`] from a file and pass it here.
     ///
     /// # Panics
     /// If a base URL has a path.
@@ -155,18 +156,27 @@ impl<C: Service<Request<tonic::body::Body>>> Service<Request<ReplayBody>> for Gr
 #[derive(Clone, Debug)]
 pub struct Channels<C>(Arc<[C]>);
 
-impl<C: Service<Request<B>> + Clone, B> Service<Request<B>> for Channels<C> {
+impl<C, B> Service<Request<B>> for Channels<C>
+where
+    C: Service<Request<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+    B: Send + 'static,
+{
     type Response = C::Response;
-    type Error = C::Error;
-    type Future = Oneshot<C, Request<B>>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<C::Response, BoxError>> + Send>>;
 
     /// Always ready, so that a channel that is stuck holds up only the attempts that are for it.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), C::Error>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let index = request.extensions().get().map_or(0, |&EndpointIndex(index)| index);
-        Oneshot::new(self.0[index].clone(), request)
+        let (mut head, body) = request.into_parts();
+        let index = head.extensions.get().map_or(0, |it: &Destination| it.index);
+        let channel = self.0[index].clone();
+        Box::pin(async move {
+            Destination::enforce(&mut head)?;
+            Oneshot::new(channel, Request::from_parts(head, body)).await.map_err(Into::into)
+        })
     }
 }

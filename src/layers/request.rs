@@ -4,16 +4,16 @@
 use crate::core::{deadline::Deadline, failure::Reach};
 use crate::layers::policy::Values;
 use crate::limits::throttle::{Demand, Priority, TokenCost};
-use crate::protocol::body::{Replay, ReplayBody, is_stream};
+use crate::protocol::body::{Replay, ReplayBody, has_type, is_stream};
 use crate::protocol::grpc::GrpcCall;
 use crate::protocol::repeat::{self, Repeat, TablesAbove};
 use crate::protocol::routes::{Content, Routes};
-use crate::providers;
 use crate::providers::prompt::{self, Prompt};
+use crate::providers::{self, Task};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderMap, Request};
+use http::{HeaderMap, Method, Request};
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
@@ -26,14 +26,15 @@ pub(crate) struct Original {
     prompt: OnceLock<Prompt>,
     declared: OnceLock<Option<Repeat>>,
     streams: OnceLock<bool>,
+    task: OnceLock<Option<Task>>,
 }
 
 impl Original {
     #[inline]
     pub(crate) fn new(head: Parts, body: Replay) -> Self {
         let is_grpc = cfg!(feature = "tonic") && head.extensions.get::<GrpcCall>().is_some();
-        let (bytes, prompt, declared, streams) = Default::default();
-        Self { head, body, is_grpc, bytes, prompt, declared, streams }
+        let (bytes, prompt, declared, streams, task) = Default::default();
+        Self { head, body, is_grpc, bytes, prompt, declared, streams, task }
     }
 
     /// A copy to send, which carries `deadline` and the policy's route `tables`.
@@ -78,7 +79,7 @@ impl Original {
     }
 
     /// What the body asks for, if it is in memory.
-    fn prompt(&self) -> Option<&Prompt> {
+    pub(crate) fn prompt(&self) -> Option<&Prompt> {
         self.bytes().map(|body| self.prompt.get_or_init(|| Prompt::read(body)))
     }
 
@@ -101,14 +102,32 @@ impl Original {
         )
     }
 
-    /// The model that its path or its body names, if it is on a model's route.
-    pub(crate) fn model(&self) -> Option<&str> {
-        providers::model(&self.head, || self.prompt())
+    pub(crate) fn task(&self) -> Option<Task> {
+        self.kept(&self.task, || providers::task(&self.head, || self.content()))
     }
 
-    /// Whether it asks a model to generate text.
+    /// The model that its path or its body names, if it is on a model's route.
+    pub(crate) fn model(&self) -> Option<&str> {
+        self.task().filter(|&task| task != Task::Storing)?;
+        providers::model(self.head.uri.path(), || self.prompt())
+    }
+
+    /// Whether it asks a model to generate text: on a known route, or else with a prompt.
     pub(crate) fn generates(&self) -> bool {
-        providers::generates(&self.head, || self.content())
+        match self.task() {
+            Some(task) => task == Task::Generation,
+            None => self.head.method == Method::POST && self.content() == Content::Prompt,
+        }
+    }
+
+    /// The length of a body that is not in memory yet, but should be read before the first attempt. That is
+    /// one that can be a prompt, and whose known length is within `limit`.
+    pub(crate) fn length_to_read(&self, limit: usize) -> Option<usize> {
+        let headers = &self.head.headers;
+        let stated = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let length = usize::try_from(self.body.length().or_else(stated)?).ok()?;
+        let is_form = has_type(headers.get(CONTENT_TYPE), "multipart/form-data");
+        (self.head.method == Method::POST && !is_form && length <= limit).then_some(length)
     }
 
     pub(crate) fn demand(&self, priority: Priority) -> Demand {

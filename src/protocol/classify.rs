@@ -44,6 +44,8 @@ pub(crate) struct Findings {
     pub(crate) permanent: bool,
     /// The server turned the request away before it began on it.
     pub(crate) refused: bool,
+    /// The account has no credit, or the server has no such model.
+    pub(crate) unserved: bool,
     /// The request may be partly applied, whatever the status suggests.
     pub(crate) outcome_unknown: bool,
     pub(crate) hint: Option<Duration>,
@@ -77,13 +79,14 @@ pub(crate) fn response(reply: Reply<'_>, transient: &Statuses, body: Findings) -
     let should_retry = should_retry
         .and_then(|value| value.to_str().ok()?.trim().to_ascii_lowercase().parse::<bool>().ok());
     // A server that has answered 200 had begun on the request.
-    let refused = (rate_limited || matches!(status, 401 | 421 | 425))
+    let unserved = body.unserved || status == 402;
+    let refused = (rate_limited || unserved || matches!(status, 401 | 421 | 425))
         && !body.outcome_unknown
         && body.hidden_status.is_none();
     let reach = if refused { Reach::Refused } else { Reach::MayHaveRun };
     let failure =
         Failure::new(Cause::Status(code), !body.permanent && should_retry.unwrap_or(listed), reach);
-    Some(Failure { hint, rate_limited, starting_up: status == 503, ..failure })
+    Some(Failure { hint, rate_limited, unserved, starting_up: status == 503, ..failure })
 }
 
 /// A set of status codes, one bit each.

@@ -2,7 +2,7 @@
 
 use super::hint;
 use crate::core::attempts::Cause;
-use crate::core::failure::{Failure, Reach, UNAVAILABLE};
+use crate::core::failure::{Failure, Reach, UNAUTHENTICATED, UNAVAILABLE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use std::time::{Duration, SystemTime};
 
@@ -54,11 +54,12 @@ pub(crate) fn judge(code: u8, headers: &HeaderMap, is_rate_limit: bool) -> Failu
     let (transient, reach) = match code {
         RESOURCE_EXHAUSTED if hint.is_some() || is_rate_limit => (true, Reach::Refused),
         UNAVAILABLE | DEADLINE_EXCEEDED => (true, Reach::MayHaveRun),
+        UNAUTHENTICATED => (false, Reach::Refused),
         _ => (false, Reach::MayHaveRun),
     };
     Failure {
         hint: hint.filter(|hint| !hint.is_zero()),
-        rate_limited: reach == Reach::Refused,
+        rate_limited: transient && reach == Reach::Refused,
         starting_up: code == UNAVAILABLE,
         ..Failure::new(cause, transient, reach)
     }

@@ -97,6 +97,10 @@ pub(crate) fn health(uri: &Uri, lesson: Lesson, cause: Option<Cause>) {
     }
 }
 
+pub(crate) fn unused(endpoint: &Uri, help: &'static str) {
+    tracing::warn!(host = endpoint.host(), port = port(endpoint), help, "endpoint not used");
+}
+
 pub(crate) fn hedge(uri: &Uri) {
     #[cfg(feature = "metrics")]
     metrics::counter!("backstop_hedges_total", "upstream" => upstream(uri)).increment(1);

@@ -168,7 +168,7 @@ impl Hop {
     }
 }
 
-fn resolve(base: &Uri, location: &[u8]) -> Option<String> {
+pub(crate) fn resolve(base: &Uri, location: &[u8]) -> Option<String> {
     let (base, location) = (base.to_string(), str::from_utf8(location).ok()?);
     let location = UriReferenceStr::new(location).ok()?;
     let target = location.resolve_against(UriStr::new(&base).ok()?.to_absolute());
@@ -176,7 +176,7 @@ fn resolve(base: &Uri, location: &[u8]) -> Option<String> {
 }
 
 /// `url` without the differences that come from how a client spells it.
-fn normalise(url: &str) -> String {
+pub(crate) fn normalise(url: &str) -> String {
     let normal = UriStr::new(url).map_or_else(|_| url.into(), |url| url.normalize().to_string());
     let Ok(uri) = normal.parse::<Uri>() else { return normal };
     let query = uri.query().unwrap_or_default().replace('\'', "%27");

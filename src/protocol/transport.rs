@@ -45,6 +45,18 @@ impl Class {
     }
 }
 
+/// The error of an attempt that was not sent to its endpoint, because it would have done harm there.
+#[derive(Debug)]
+pub(crate) struct Withheld(pub(crate) &'static str);
+
+impl std::fmt::Display for Withheld {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Withheld {}
+
 /// What the caller knows of an attempt, beyond its error.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Evidence {
@@ -91,6 +103,7 @@ fn recognise(error: Dyn<'_>, evidence: Evidence) -> Option<Class> {
 fn failure(class: &Class, error: Dyn<'_>, evidence: Evidence) -> Failure {
     let reach = if may_be_redirected(error, evidence) { Reach::MayHaveRun } else { class.reach };
     Failure {
+        unserved: chain(error).any(|error| error.is::<Withheld>()),
         // A unix socket does not exist until its server has bound it.
         starting_up: has_io(error, io::ErrorKind::ConnectionRefused)
             || (class.kind == ErrorKind::Connect && has_io(error, io::ErrorKind::NotFound)),
@@ -176,6 +189,9 @@ pub(crate) fn not_ready(source: BoxError) -> Error {
 }
 
 fn classify(error: Dyn<'_>, evidence: Evidence) -> Option<Class> {
+    if let Some(&Withheld(why)) = error.downcast_ref() {
+        return Some(Class::never_sent(why).permanent());
+    }
     if let Some(error) = error.downcast_ref::<legacy::Error>() {
         return match error.source() {
             _ if error.is_connect() => Some(connect(error)),

@@ -1,8 +1,8 @@
 //! Anthropic.
 
 use super::events::is_empty;
-use super::{Code, Provider};
-use crate::protocol::{limit_headers::limit_headers, repeat::Repeat::Read};
+use super::{Code, ErrorReply, Provider};
+use crate::protocol::{classify::Findings, limit_headers::limit_headers, repeat::Repeat::Read};
 use serde_json::Value;
 
 pub(super) const PROVIDER: Provider = Provider {
@@ -17,6 +17,7 @@ pub(super) const PROVIDER: Provider = Provider {
         ("timeout_error", Code::Status(504)),
     ],
     is_opening,
+    inspect,
     limits: &[
         limit_headers!("anthropic-ratelimit-requests-" * "", Requests, bucket),
         // Output is charged as it is produced, whatever `max_tokens` allows.
@@ -26,6 +27,13 @@ pub(super) const PROVIDER: Provider = Provider {
     ],
     ..Provider::NONE
 };
+
+/// An empty balance is a 400, and only its message tells it from a bad request.
+fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
+    let message = reply.json["error"]["message"].as_str().unwrap_or_default();
+    findings.unserved |=
+        reply.status == 400 && message.starts_with("Your credit balance is too low");
+}
 
 fn is_opening(name: &str, event: &Value) -> bool {
     let block = &event["content_block"];

@@ -20,6 +20,8 @@ pub(super) enum Code {
     QuotaSpent,
     /// With a 503: the server turned the request away before it began on it.
     Refused,
+    /// With a 4xx: the server has no such model.
+    UnknownModel,
     /// The request may be partly applied, whatever the status suggests.
     OutcomeUnknown,
     /// Inside a successful response: the status that the error would have had.
@@ -102,6 +104,9 @@ pub(crate) fn read(path: &str, reply: Reply<'_>, from_model: bool) -> Findings {
         match code {
             Code::QuotaSpent => findings.permanent |= reply.status == 429,
             Code::Refused => findings.refused |= reply.status == 503,
+            Code::UnknownModel => {
+                findings.unserved |= matches!(reply.status, 400 | 404 | 410 | 422)
+            }
             Code::OutcomeUnknown => findings.outcome_unknown = true,
             Code::Status(_) => {}
         }

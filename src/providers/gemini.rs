@@ -9,6 +9,7 @@ pub(super) const PROVIDER: Provider = Provider {
         "POST /models|tunedModels|endpoints/*:generateContent|*:streamGenerateContent",
         "POST /models|endpoints/*:rawPredict|*:streamRawPredict",
     ],
+    embeds_too: &[":rawPredict"],
     routes: &[
         (
             Read,

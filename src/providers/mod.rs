@@ -28,7 +28,7 @@ use crate::protocol::limit_headers::{self, LimitHeaders};
 use crate::protocol::routes::{Content, Routes, Traits};
 use crate::protocol::{classify::Findings, repeat::Repeat};
 use errors::{Code, ErrorReply};
-use http::{HeaderMap, Method, request::Parts};
+use http::{HeaderMap, request::Parts};
 use prompt::{MAX_MODEL_LEN, Prompt};
 use std::sync::LazyLock;
 
@@ -48,8 +48,9 @@ const MODELS: &[Provider] = &[
     openrouter::PROVIDER,
 ];
 
-static INFERENCE: LazyLock<Routes> =
-    LazyLock::new(|| MODELS.iter().fold(Routes::new(), |table, provider| provider.add_to(table)));
+static INFERENCE: LazyLock<Routes> = LazyLock::new(|| {
+    MODELS.iter().fold(Routes::new(), |table, provider| provider.add_to(table)).of_models()
+});
 
 /// In the order of [`VectorStore`].
 const STORES: &[Provider] =
@@ -66,6 +67,8 @@ struct Provider {
     /// Generation and other reads whose paths are so general that they apply only to a prompt.
     ambiguous_generation: &'static [&'static str],
     ambiguous_reads: &'static [&'static str],
+    /// The ends of generation paths that also serve embeddings, whose requests have no prompt.
+    embeds_too: &'static [&'static str],
     /// The ends of paths whose replies are streams, whatever their content type.
     streams: &'static [&'static str],
     /// Whether a stream's event, given its name and its JSON, comes before any content.
@@ -90,6 +93,7 @@ impl Provider {
         generation: &[],
         ambiguous_generation: &[],
         ambiguous_reads: &[],
+        embeds_too: &[],
         streams: &[],
         is_opening: |_, _| false,
         model_after: &[],
@@ -118,23 +122,32 @@ pub(crate) fn streams(path: &str) -> bool {
     MODELS.iter().flat_map(|provider| provider.streams).any(|end| path.ends_with(end))
 }
 
-/// Whether a request asks a model to generate text: on a known route, or else with a prompt.
-pub(crate) fn generates(request: &Parts, content: impl Fn() -> Content) -> bool {
-    match INFERENCE.find(&request.method, request.uri.path(), &content) {
-        Some((_, traits)) => traits.generates,
-        None => request.method == Method::POST && content() == Content::Prompt,
-    }
+/// What a request asks of a model server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Task {
+    Generation,
+    /// Embedding, reranking, counting tokens, or anything else that only one model can answer.
+    Reading,
+    /// Creating a file, a job or another stored object.
+    Storing,
 }
 
-/// The model that a request names. This appears in events and metrics, so it is taken only from a
-/// model's route, and only if it looks like a name.
-pub(crate) fn model<'a>(
-    request: &'a Parts,
-    prompt: impl Fn() -> Option<&'a Prompt>,
-) -> Option<&'a str> {
+/// The task of a request, if it is on one of the routes of model servers.
+pub(crate) fn task(request: &Parts, content: impl Fn() -> Content) -> Option<Task> {
     let path = request.uri.path();
-    let content = || prompt().map_or(Content::Other, |prompt| prompt.content);
-    INFERENCE.find(&request.method, path, content).filter(|&(repeat, _)| repeat == Repeat::Read)?;
+    let (repeat, traits) = INFERENCE.find(&request.method, path, &content)?;
+    let mut mixed = MODELS.iter().flat_map(|provider| provider.embeds_too);
+    let embeds = mixed.any(|end| path.ends_with(end)) && content() == Content::Other;
+    Some(match repeat {
+        Repeat::Read if traits.generates && !embeds => Task::Generation,
+        Repeat::Read => Task::Reading,
+        _ => Task::Storing,
+    })
+}
+
+/// The model that a request on a model's route names. This appears in events and metrics, so it is
+/// taken only if it looks like a name.
+pub(crate) fn model<'a>(path: &'a str, prompt: impl Fn() -> Option<&'a Prompt>) -> Option<&'a str> {
     let name = model_in(path).or_else(|| prompt()?.model.as_deref())?;
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@%+".contains(&byte);
     (name.len() <= MAX_MODEL_LEN && name.bytes().all(is_allowed)).then_some(name)

@@ -53,6 +53,33 @@ const HARMLESS_TOOLS: [&str; 25] = [
 const INPUTS: [&str; 8] =
     ["prompt", "inputs", "messages", "message", "input", "contents", "texts", "images"];
 
+/// Fields, at any depth, that name something which only one server has.
+const STORED: [&str; 21] = [
+    "previous_response_id",
+    "conversation",
+    "conversation_id",
+    "container",
+    "thread",
+    "agent",
+    "agent_reference",
+    "file_id",
+    "file_ids",
+    "fileId",
+    "file_uri",
+    "fileUri",
+    "vector_store_ids",
+    "cachedContent",
+    "cached_content",
+    "encrypted_content",
+    "encrypted_index",
+    "redactedContent",
+    "signature",
+    "thoughtSignature",
+    "thought_signature",
+];
+/// Types of input that do so.
+const STORED_TYPES: [&str; 2] = ["item_reference", "redacted_thinking"];
+
 /// The longest name of a model. Bedrock's ARNs are the longest in use.
 pub(super) const MAX_MODEL_LEN: usize = 160;
 
@@ -62,6 +89,12 @@ pub(crate) struct Prompt {
     pub(crate) stream: bool,
     pub(crate) content: Content,
     pub(super) model: Option<String>,
+    /// Whether the body is a JSON object, in which a model can be replaced.
+    pub(crate) is_json: bool,
+    /// Whether its result must be fetched later, from the server that made it.
+    pub(crate) is_background: bool,
+    /// Whether it uses a prompt that the server has stored.
+    pub(crate) is_stored: bool,
     /// The most tokens that the reply may have.
     pub(crate) max_output: f64,
 }
@@ -92,7 +125,8 @@ impl Prompt {
                         prompt.max_output.max(text.parse::<u32>().map_or(0.0, f64::from));
                 }
                 // A stored prompt brings tools of its own.
-                "prompt" => has_effects |= text.starts_with('{'),
+                "prompt" => prompt.is_stored = text.starts_with('{'),
+                "background" => prompt.is_background = text == "true",
                 // A response in a thread can be continued only once.
                 "thread" => {
                     has_effects |= json::fields(text.as_bytes(), ["type"])[0] != Some(b"\"create\"")
@@ -110,6 +144,8 @@ impl Prompt {
                 _ => {}
             }
         });
+        prompt.is_json = is_json.is_some();
+        has_effects |= prompt.is_stored;
         // A server may read what we cannot: compressed JSON, or JSON with a NaN in it.
         has_effects |= is_json.is_none() && (!body.is_ascii() || body.contains(&b'{'));
         // An automatic container is the live one of an earlier turn, if there was any.
@@ -135,6 +171,20 @@ pub(crate) fn with_model(body: &[u8], model: &str) -> Option<Vec<u8>> {
     let old = json::fields(body, ["model"])[0]?;
     let start = old.as_ptr().addr() - body.as_ptr().addr();
     Some([&body[..start], &serde_json::to_vec(model).ok()?, &body[start + old.len()..]].concat())
+}
+
+/// Whether a JSON body names something that a server has stored or has signed. Inside a string every
+/// quote is escaped, so the text of a prompt cannot match.
+pub(crate) fn names_stored(body: &[u8]) -> bool {
+    let mut start = 0;
+    memchr::memchr_iter(b'"', body).any(|end| {
+        let word = &body[std::mem::replace(&mut start, end + 1)..end];
+        let is_in = |names: &[&str]| names.iter().any(|name| name.as_bytes() == word);
+        let value =
+            || body[end + 1..].trim_ascii_start().strip_prefix(b":").map(<[u8]>::trim_ascii_start);
+        is_in(&STORED_TYPES)
+            || (is_in(&STORED) && value().is_some_and(|value| !value.starts_with(b"null")))
+    })
 }
 
 /// A guess at the tokens in a JSON body, which announced limits then correct.

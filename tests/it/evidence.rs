@@ -65,7 +65,7 @@ async fn sparse_calls_do_not_pay_for_probes() {
 async fn dead_keys_before_a_good_one_cost_no_call() {
     for dead in [status(401), refused(), status(429).hint("20")] {
         let inner = servers(move |n, _, _| if n < 5 { dead.clone() } else { status(200) });
-        let client = preset::api().endpoints(Endpoints::ordered(numbered(6))).service(inner);
+        let client = preset::api().endpoints(Endpoints::ordered(keyed(6))).service(inner);
         let call = async |_| is_served(&client.request(to("POST", "http://s0/")).await);
         assert_eq!(count(every(secs(30), 100, call).await), 100);
     }
@@ -187,7 +187,8 @@ async fn a_replica_that_answers_everything_with_a_quick_404_attracts_no_calls() 
     // Calls are so far apart that its failures are forgotten, and so slow that the others look busy.
     let good = [status(200).after(90_000)];
     let (inner, [bad, ..]) = mocks([&[status(404).after(1)], &good, &good]);
-    let client = preset::llm().endpoints(Endpoints::balanced(numbered(3))).service(inner);
+    let patient = preset::api().budget(secs(600)).attempt_timeout(secs(600));
+    let client = patient.endpoints(Endpoints::balanced(numbered(3))).service(inner);
     fastrand::seed(1);
     every(secs(30), 900, async |_| client.request(read()).await).await;
     assert!(bad.count() <= 330, "{}", bad.count());

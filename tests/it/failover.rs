@@ -25,7 +25,8 @@ async fn what_binds_one_endpoint_sends_the_call_at_once_to_the_next() {
     ] {
         for (method, expected) in [("GET", reads), ("POST", writes)] {
             let (inner, [_, second]) = mocks([std::slice::from_ref(&step), &[status(200)]]);
-            let client = preset::llm().endpoints(Endpoints::ordered(numbered(2))).service(inner);
+            let preset = preset::api().read_error_bodies(true);
+            let client = preset.endpoints(Endpoints::ordered(keyed(2))).service(inner);
             let outcome = client.request(to(method, "http://s0/x")).await;
             assert_eq!(
                 second.times(),
@@ -53,7 +54,7 @@ async fn an_error_before_a_models_first_token_sends_the_call_to_the_next_endpoin
 async fn each_endpoint_is_waited_for_by_its_own_hint_and_a_rejection_is_not_repeated() {
     let (inner, [a, b, c]) =
         mocks([&[status(429).hint("20")], &[status(401)], &[status(429).hint("5"), status(200)]]);
-    let client = preset::llm()
+    let client = preset::api()
         .jitter(0.0)
         .max_attempts(9)
         .endpoints(Endpoints::ordered(numbered(3)))
@@ -91,7 +92,7 @@ async fn an_endpoint_gets_its_own_base_key_and_model_and_no_other() {
     ]);
     assert!(!format!("{list:?}").contains(['B', 'C']));
     let body = r#"{"input":{"model":"x"}, "model" : "large","n":1.0}"#;
-    let mut request = to("POST", "http://A/v1/models/large:predict?key=mine&page_token=1")
+    let mut request = to("POST", "http://A/v1/models/large:generateContent?key=mine&page_token=1")
         .map(|_| body.to_owned());
     for (name, value) in [
         ("authorization", "mine"),
@@ -106,9 +107,15 @@ async fn an_endpoint_gets_its_own_base_key_and_model_and_no_other() {
     preset::api().endpoints(list).service(mock.clone()).request(request).await.unwrap();
 
     let seen = mock.seen();
-    assert_eq!(seen[1].head.uri, "https://b:8443/openai/v1/models/tiny:predict?page_token=1");
+    assert_eq!(
+        seen[1].head.uri,
+        "https://b:8443/openai/v1/models/tiny:generateContent?page_token=1"
+    );
     assert_eq!(seen[1].body.as_ref().unwrap().0, body.replace("large", "tiny"));
-    assert_eq!(seen[2].head.uri, "http://a:80/v1/models/large:predict?key=mine&page_token=1");
+    assert_eq!(
+        seen[2].head.uri,
+        "http://a:80/v1/models/large:generateContent?key=mine&page_token=1"
+    );
     assert_eq!(seen[2].body.as_ref().unwrap().0, body);
     for (name, values) in [
         ("authorization", ["mine", "", "C"]),
@@ -126,14 +133,16 @@ async fn an_endpoint_gets_its_own_base_key_and_model_and_no_other() {
 #[tokio::test(start_paused = true)]
 async fn a_streamed_body_reaches_another_model_only_once_it_can_be_edited() {
     let list = Endpoints::ordered([at("http://s0"), at("http://s1").model("tiny")]);
-    let streamed =
-        || to("PUT", "http://s0/").map(|_| pieces([data(r#"{"model":"#), data(r#""large"}"#)]));
+    let streamed = || {
+        to("POST", "http://s0/v1/chat/completions")
+            .map(|_| pieces([data(r#"{"model":"#), data(r#""large"}"#)]))
+    };
     let (inner, [_, second]) = mocks([&[status(500)], &[status(200)]]);
-    preset::api().endpoints(list.clone()).service(inner).request(streamed()).await.unwrap();
+    preset::llm().endpoints(list.clone()).service(inner).request(streamed()).await.unwrap();
     assert_eq!(second.seen()[0].body.as_ref().unwrap().0, r#"{"model":"tiny"}"#);
 
     let unread = servers(|server, _, _| if server == 0 { refused() } else { status(200) });
-    preset::api().endpoints(list).service(unread).request(streamed()).await.unwrap_err();
+    preset::llm().endpoints(list).service(unread).request(streamed()).await.unwrap_err();
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,7 +154,7 @@ async fn only_requests_under_a_base_belong_to_its_list() {
     for (url, second) in [
         ("http://a/v1?key=1", "http://b/?key=1"),
         ("http://a/v1/chats", "http://b/chats"),
-        ("http://a/v1/chat/1?key=1", "http://c/x/1"),
+        ("http://a/v1/chat/1?id=1", "http://c/x/1?id=1"),
         ("http://a/v12", "http://a/v12"),
         ("https://a/v1", "https://a/v1"),
         ("http://a:81/v1", "http://a:81/v1"),
@@ -388,7 +397,7 @@ async fn it_works_through_hyper() {
     let backup = Server::mock(&mock).await;
     let (_socket, dead, list) = dead_then(&backup);
     let client = preset::llm().endpoints(list).service(integration::hyper_client());
-    let request = to("POST", &dead)
+    let request = to("POST", &format!("{dead}/v1/chat/completions"))
         .header("authorization", "mine")
         .map(|_| String::from(r#"{"model":"large"}"#));
     assert_eq!(answered(&client.request(request).await), Some(1));
@@ -406,8 +415,8 @@ async fn it_works_through_reqwest_and_async_openai() {
     let preset = preset::llm().endpoints(list);
 
     let client = integration::reqwest_client(preset.clone());
-    let response =
-        client.post(&dead).bearer_auth("mine").body(r#"{"model":"large"}"#).send().await.unwrap();
+    let request = client.post(format!("{dead}/v1/chat/completions")).bearer_auth("mine");
+    let response = request.body(r#"{"model":"large"}"#).send().await.unwrap();
     assert_eq!(response.extensions().get::<Attempts>().unwrap().endpoint(), Some(1));
     assert_got_only_its_own(&mock);
 
@@ -531,7 +540,7 @@ async fn failovers_are_extra_unless_the_attempts_are_set() {
 async fn every_key_is_tried_once_unless_the_attempts_are_set() {
     for (attempts, times) in [(None, &[0; 9][..]), (Some(3), &[0; 3])] {
         let mock = Mock::new([status(401)]);
-        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(numbered(9)));
+        let preset = preset::api().jitter(0.0).endpoints(Endpoints::ordered(keyed(9)));
         let preset = attempts.into_iter().fold(preset, Preset::max_attempts);
         let response = preset.service(mock.clone()).request(read()).await.unwrap();
         assert_eq!((response.status().as_u16(), &mock.times()[..]), (401, times));

@@ -18,6 +18,7 @@ mod hedging;
 mod hints;
 mod hooks;
 mod invariants;
+mod mobility;
 #[cfg(feature = "async-openai")]
 mod openai_client;
 mod presets;

@@ -43,6 +43,11 @@ pub fn numbered(count: usize) -> impl Iterator<Item = Endpoint> {
     (0..count).map(|n| at(&format!("http://s{n}")))
 }
 
+/// The same, each with a key of its own.
+pub fn keyed(count: usize) -> impl Iterator<Item = Endpoint> {
+    numbered(count).enumerate().map(|(n, endpoint)| endpoint.header("api-key", n.to_string()))
+}
+
 pub fn to(method: &str, url: &str) -> Request<String> {
     Request::builder().method(method).uri(url).body(String::new()).unwrap()
 }

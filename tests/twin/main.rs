@@ -19,11 +19,8 @@ use std::time::Duration;
 use world::{Base, Configured, Feature, Hazard, Kind, Load, Oddity, Trouble, World};
 
 /// The hazards that every run includes, and those that it includes only when asked.
-const WITHSTOOD: &[Hazard] = &[];
+const WITHSTOOD: &[Hazard] = &[Hazard::StoredState, Hazard::RevokedKey, Hazard::StreamedPrompts];
 const OPEN: &[Hazard] = &[
-    Hazard::StoredState,
-    Hazard::RevokedKey,
-    Hazard::StreamedPrompts,
     Hazard::Overload,
     Hazard::RefusedAccount,
     Hazard::LyingHeaders,
@@ -43,7 +40,10 @@ fn answers_are_right(world: &World, with: &Run) -> Verdict {
     for (number, answer) in with.answers.iter().enumerate() {
         let (call, Some(answer)) = (world.call(number), answer) else { continue };
         let is_revoked = world.hazard == Some(Hazard::RevokedKey) && call.account == 0;
-        ensure(!is_revoked, || "answers: a revoked key was served".into())?;
+        // Exempt: only home can tell that a key is revoked, so it must be there to ask.
+        ensure(!is_revoked || world.servers[world.home].trouble.is_some(), || {
+            "answers: a revoked key was served".into()
+        })?;
         let is_same_model = answer.model == format!("m{}", call.model);
         ensure(call.kind != Kind::Embedding || is_same_model, || {
             "answers: an embedding came from another model".into()

@@ -76,6 +76,13 @@ pub(super) struct List {
     share_credentials: bool,
 }
 
+/// Reads one list, in the form that it has in a [preset's file](crate::guide::configuration).
+impl<'de> Deserialize<'de> for Endpoints {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        List::deserialize(deserializer)?.build().map_err(serde::de::Error::custom)
+    }
+}
+
 impl List {
     pub(super) fn build(self) -> Result<Endpoints, String> {
         let (servers, balanced) = match (self.ordered, self.balanced) {

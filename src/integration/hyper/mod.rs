@@ -1,10 +1,12 @@
 //! A hyper client on which a dead connection ends.
 
+mod client;
 mod proxies;
 mod tcp;
 
+pub use client::HyperClient;
+
 use crate::core::time::FOREVER;
-use crate::protocol::body::ReplayBody;
 use http::Uri;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
@@ -28,9 +30,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const NAME_SERVER_TIMEOUT: Duration = Duration::from_secs(5);
 /// gRPC servers hang up on clients that ping more often than every five minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(300);
-
-/// The type of the client that [`hyper_client`] returns.
-pub type HyperClient = Client<Connector, ReplayBody>;
 
 /// Creates a hyper client for HTTP and HTTPS that trusts the system's root certificates.
 ///
@@ -87,11 +86,13 @@ impl Connector {
 
     /// Creates a client that uses this connector.
     pub fn client(self) -> HyperClient {
-        Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_timer(TokioTimer::new())
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .build(self)
+        HyperClient(
+            Client::builder(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .pool_timer(TokioTimer::new())
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .build(self),
+        )
     }
 
     async fn connect(self, uri: Uri) -> Result<MaybeHttpsStream<Stream>, BoxError> {

@@ -4,10 +4,13 @@ use super::convert::Target;
 use super::witness::Witness;
 use crate::core::attempts::PreviousAttempt;
 use crate::core::{deadline::Deadline, error::Error, sync::lock, time::seconds};
+use crate::layers::endpoints::Destination;
 use crate::layers::gate::HedgeGate;
 use crate::layers::policy::Overrides;
+use crate::protocol::credentials;
 use crate::protocol::repeat::{DeclaredBeneath, TablesAbove};
 use crate::protocol::{body::ReplayBody, classify::MayBeRedirected};
+use http::header::{AUTHORIZATION, COOKIE, HeaderName, PROXY_AUTHORIZATION};
 use http::{Extensions, Request, Response};
 use reqwest::Body;
 use reqwest_middleware::Next;
@@ -19,6 +22,9 @@ use tower::{BoxError, Service};
 
 /// Bytes a second. reqwest shows no progress on a body in memory, so a large one is allowed this long.
 const SLOWEST_UPLOAD: f64 = 128.0 * 1024.0;
+
+const KEY_WOULD_LEAK: &str = "reqwest would send an endpoint's key along with a redirect; use reqwest_client, \
+    or turn reqwest's redirects off and call assume_no_redirects()";
 
 /// What the attempts of one call share.
 pub(super) struct Exchange<'a> {
@@ -47,6 +53,13 @@ impl<'e> Service<Request<ReplayBody>> for Chain<'e, '_> {
 impl Exchange<'_> {
     async fn send(&self, request: Request<ReplayBody>) -> Result<Response<Body>, BoxError> {
         let (mut head, body) = request.into_parts();
+        Destination::enforce(&mut head)?;
+        if let Some(destination) = head.extensions.remove::<Destination>()
+            && !destination.is_direct
+            && destination.endpoint().headers.keys().any(follows_redirects)
+        {
+            return Err(destination.withhold(KEY_WOULD_LEAK).into());
+        }
         // reqwest follows a 307 only with a body that it holds in memory itself.
         let (body, witness) = match body.as_bytes().cloned() {
             Some(bytes) if bytes.is_empty() => (Body::default(), None),
@@ -83,6 +96,12 @@ impl Exchange<'_> {
         }
         Ok(super::convert::from_reqwest(response))
     }
+}
+
+/// Whether this is a credential that reqwest would take along to another origin.
+fn follows_redirects(name: &HeaderName) -> bool {
+    credentials::is_secret(name.as_str())
+        && ![AUTHORIZATION, PROXY_AUTHORIZATION, COOKIE].contains(name)
 }
 
 fn from_middleware_error(error: reqwest_middleware::Error) -> BoxError {

@@ -60,7 +60,7 @@ impl ReqwestBuilder {
 
     /// Adds headers, such as an API key, to every request that does not set them itself.
     ///
-    /// Unlike reqwest's own default headers, the [credentials](crate::guide::failover#credentials-and-models)
+    /// Unlike reqwest's own default headers, the [credentials](crate::guide::failover#credentials)
     /// among these stay with the origin that a request is addressed to.
     pub fn default_headers(mut self, headers: HeaderMap) -> Self {
         self.headers.extend(headers);

@@ -3,6 +3,7 @@
 use super::clients::Clients;
 use super::convert::{self, Target};
 use super::redirects::LeftOrigin;
+use crate::layers::endpoints::Destination;
 use crate::protocol::{body::ReplayBody, credentials};
 use http::{Request, Response, Uri};
 use reqwest::{Body, Url};
@@ -22,6 +23,8 @@ pub struct ReqwestTransport {
 impl ReqwestTransport {
     fn convert(&self, request: Request<ReplayBody>) -> Result<reqwest::Request, BoxError> {
         let (mut head, body) = request.into_parts();
+        Destination::enforce(&mut head)?;
+        let destination = head.extensions.remove::<Destination>().filter(|it| it.is_for(&head.uri));
         let (body, location) = (Body::wrap(body), head.extensions.remove::<LeftOrigin>());
         let mut request = match head.extensions.remove::<Arc<Target>>() {
             Some(target) => target.request(&mut head, body, None)?,
@@ -30,6 +33,9 @@ impl ReqwestTransport {
         };
         if self.is_abroad {
             credentials::strip(request.headers_mut());
+            if let Some(destination) = destination {
+                destination.add_headers(request.headers_mut());
+            }
             if let Some(LeftOrigin(location)) = location {
                 strip_added_query(request.url_mut(), &location);
             }

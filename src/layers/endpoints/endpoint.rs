@@ -1,4 +1,4 @@
-use crate::protocol::origin::origin_of;
+use crate::protocol::{credentials, origin::origin_of};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use std::fmt;
 
@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Endpoint {
     pub(crate) base: Uri,
     pub(super) origin: String,
-    pub(super) headers: HeaderMap,
+    pub(crate) headers: HeaderMap,
     pub(crate) model: Option<String>,
 }
 
@@ -33,8 +33,8 @@ impl Endpoint {
         checked(self.try_header(name.as_ref(), value.as_ref()))
     }
 
-    /// Replaces the model that a request names, in its JSON body or in its path, when it goes to
-    /// this endpoint.
+    /// Replaces the model that a request for generation names, in its JSON body or in its path, when
+    /// it goes to this endpoint. Embeddings are not moved here, unless the base URL ends in their route.
     ///
     /// # Panics
     /// If `model` is empty.
@@ -75,6 +75,11 @@ impl Endpoint {
         (!model.is_empty())
             .then(|| Self { model: Some(model), ..self })
             .ok_or("an endpoint's model must not be empty")
+    }
+
+    /// Whether it has credentials of its own. All of its headers are sensitive, so only their names tell.
+    pub(super) fn has_key(&self) -> bool {
+        self.headers.keys().any(|name| credentials::is_secret(name.as_str()))
     }
 
     /// The base path, with no slash at its end.

@@ -1,10 +1,12 @@
 use super::endpoint::{Endpoint, checked};
 use crate::core::digest::digest;
-use crate::limits::health::Groups;
-use crate::protocol::{credentials, origin::origin_of};
+use crate::limits::{health::Groups, table::Table};
+use crate::protocol::{observe, origin::origin_of};
 use http::Uri;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use tokio::time::Instant;
 
 const MAX_ENDPOINTS: usize = 256;
 
@@ -32,11 +34,32 @@ pub struct Endpoints {
     pub(crate) all: Arc<[Endpoint]>,
     /// What a throttle keeps each endpoint's configured limits by.
     pub(crate) keys: Arc<[String]>,
-    /// For each model that requests name.
-    pub(crate) health: Arc<Groups>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) is_balanced: bool,
     pub(super) shares_credentials: bool,
 }
+
+/// What the clones of a list learn together.
+#[derive(Default)]
+pub(crate) struct Shared {
+    /// For each model that requests name.
+    pub(crate) health: Groups,
+    /// The latest targets of redirects: the endpoint of each, unless its URL names that, and its time.
+    pub(super) redirects: Mutex<Table<(Option<usize>, Instant)>>,
+    has_warned: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn warn(&self, endpoint: &Endpoint, why: &'static str) {
+        if !self.has_warned.swap(true, Relaxed) {
+            observe::unused(&endpoint.base, why);
+        }
+    }
+}
+
+/// The endpoint that sent a response. As a request extension, it keeps the request there.
+#[derive(Clone)]
+pub(crate) struct ServedBy(pub(crate) Arc<Shared>, pub(crate) usize);
 
 impl Endpoints {
     /// Creates a list in order of preference. A request goes to the first endpoint that is healthy
@@ -74,7 +97,7 @@ impl Endpoints {
         }
         let keys = all.iter().map(|endpoint| key(endpoint, &all)).collect();
         Ok(Self {
-            health: Arc::default(),
+            shared: Arc::default(),
             is_balanced: balanced,
             keys,
             all,
@@ -97,9 +120,20 @@ impl Endpoints {
     /// Whether an endpoint is sent the credentials of a request that is addressed to `home`, and has
     /// no key of its own.
     pub(crate) fn uses_callers_account(&self, home: usize, index: usize) -> bool {
-        let endpoint = &self.all[index];
-        (self.shares_credentials || endpoint.origin == self.all[home].origin)
-            && !endpoint.headers.keys().any(|name| credentials::is_secret(name.as_str()))
+        self.keeps_credentials(home, index) && !self.all[index].has_key()
+    }
+
+    pub(super) fn keeps_credentials(&self, home: usize, index: usize) -> bool {
+        self.shares_credentials || self.all[index].origin == self.all[home].origin
+    }
+
+    pub(crate) fn has_models(&self) -> bool {
+        self.all.iter().any(|endpoint| endpoint.model.is_some())
+    }
+
+    /// Says why a call cannot use this list, the first time that happens.
+    pub(crate) fn warn(&self, index: usize, why: &'static str) {
+        self.shared.warn(&self.all[index], why);
     }
 
     /// What events and metrics call an endpoint.

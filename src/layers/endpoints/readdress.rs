@@ -1,76 +1,59 @@
 //! Turns a request that is addressed to one endpoint into a request for another.
 
-use super::{EndpointIndex, Endpoints};
-use crate::protocol::credentials;
+use super::{Endpoints, Mobility};
+use crate::layers::policy::Values;
+use crate::protocol::transport::Withheld;
 use crate::providers::{self, prompt};
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, HOST, LOCATION};
+use http::header::{CONTENT_LENGTH, HOST};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue};
+use iri_string::percent_encode::PercentEncodedForUri;
 
 impl Endpoints {
-    /// Readdresses `head` from the endpoint `own` to the endpoint `to`, and gives the body to send
-    /// if that changes. A request whose URL would be invalid there stays as it is.
+    /// Readdresses `head` from the endpoint `home` to the endpoint `to`, and gives the body to send
+    /// if that changes.
     pub(crate) fn readdress(
         &self,
-        own: usize,
+        home: usize,
         to: usize,
+        mobility: Mobility,
+        values: &Values,
         head: &mut Parts,
-        body: impl FnOnce() -> Option<Bytes>,
-    ) -> Option<Bytes> {
-        let (from, target) = (&self.all[own], &self.all[to]);
-        let changes_origin = from.origin != target.origin;
-        let keeps_credentials = self.shares_credentials || !changes_origin;
-        if own != to || target.model.is_some() {
-            let mut rest = from.rest(head.uri.path())?.to_owned();
-            if let (Some(new), Some(old)) = (&target.model, providers::model_in(&rest)) {
+        body: Option<&Bytes>,
+    ) -> Result<Option<Bytes>, Withheld> {
+        let (from, target, mut destination) =
+            (&self.all[home], &self.all[to], self.destination(home, to, mobility));
+        let model = target.model.as_ref().filter(|_| self.renames(home, mobility, head.uri.path()));
+        if home != to || model.is_some() {
+            let mut rest = from.rest(head.uri.path()).unwrap_or_default().to_owned();
+            if let Some((new, old)) = model.and_then(|new| Some((new, providers::model_in(&rest)?)))
+            {
                 let start = old.as_ptr().addr() - rest.as_ptr().addr();
-                rest.replace_range(start..start + old.len(), &new.replace('/', "%2F"));
+                let new = PercentEncodedForUri::from_path_segment(new).to_string();
+                rest.replace_range(start..start + old.len(), &new);
             }
-            let query = head.uri.query().map(|query| {
-                if keeps_credentials { query.to_owned() } else { credentials::strip_query(query) }
-            });
-            rest.extend(
-                query.iter().filter(|query| !query.is_empty()).flat_map(|query| ["?", query]),
-            );
-            head.uri = target.url(format_args!("{}{rest}", target.path())).try_into().ok()?;
+            rest.extend(head.uri.query().into_iter().flat_map(|query| ["?", query]));
+            let url = target.url(format_args!("{}{rest}", target.path()));
+            head.uri = url
+                .try_into()
+                .map_err(|_| destination.withhold("a URL is too long for an endpoint"))?;
         }
-        if changes_origin {
+        // Replicas are one service, so they share a `Host` unless it only repeats the URL.
+        if from.origin != target.origin
+            && let Some(host) = head.headers.get(HOST)
+            && (!self.shares_credentials
+                || from.base.authority().is_some_and(|own| own.as_str() == host))
+        {
             head.headers.remove(HOST);
         }
-        if !keeps_credentials {
-            credentials::strip(&mut head.headers);
-        }
-        for (name, value) in &target.headers {
-            head.headers.insert(name, value.clone());
-        }
-        head.extensions.insert(EndpointIndex(to));
+        destination.apply(head)?;
+        destination.is_direct = values.assume_no_redirects;
+        head.extensions.insert(destination);
 
-        let body = Bytes::from(
-            target.model.as_ref().and_then(|model| prompt::with_model(&body()?, model))?,
-        );
-        if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
+        let body = model.zip(body).and_then(|(model, body)| prompt::with_model(body, model));
+        if let Some((body, length)) = body.as_ref().zip(head.headers.get_mut(CONTENT_LENGTH)) {
             *length = body.len().into();
         }
-        Some(body)
-    }
-
-    /// Makes a redirect from the endpoint `answered` mean the same to a caller that addressed `own`,
-    /// as a reverse proxy does.
-    pub(crate) fn relocate(&self, own: usize, answered: usize, headers: &mut HeaderMap) {
-        let (own, answered) = (&self.all[own], &self.all[answered]);
-        let relocated = |location: &HeaderValue| {
-            let location = location.to_str().ok()?;
-            let path = location.strip_prefix(&answered.url("")).unwrap_or(location);
-            (path.starts_with('/') && !path.starts_with("//")).then_some(())?;
-            let url = answered.rest(path).map_or_else(
-                || answered.url(path),
-                |rest| own.url(format_args!("{}{rest}", own.path())),
-            );
-            url.try_into().ok()
-        };
-        if let Some(location) = headers.get(LOCATION).and_then(relocated) {
-            headers.insert(LOCATION, location);
-        }
+        Ok(body.map(Bytes::from))
     }
 }

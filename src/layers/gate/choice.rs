@@ -77,21 +77,18 @@ pub(super) fn choose(situation: &Situation<'_>) -> Choice {
             next = Some(next.map_or(at, |next| next.min(at)));
         }
     }
-    let is_probing = || statuses.iter().filter_map(Status::ejection).any(|it| it.is_probing);
+    let mut probes = statuses.iter().filter_map(Status::ejection).filter(|it| it.is_probing);
     match situation.outage {
         _ if !ready.is_empty() => situation.rank(&mut ready),
         Some((OnOutage::FailFast, _)) => return Choice::CircuitOpen,
         // The wait has run out, but a probe that is quick to fail may just have found the server back.
         Some((OnOutage::Wait(end), _)) if end <= now => {
-            if !statuses
-                .iter()
-                .filter_map(Status::ejection)
-                .any(|it| it.is_probing && !is_slow(&it.latest))
-            {
+            let may_be_back = probes.any(|it| !is_slow(&it.latest));
+            if !may_be_back {
                 return Choice::CircuitOpen;
             }
         }
-        Some((OnOutage::Wait(end), _)) if next.is_some() || is_probing() => {
+        Some((OnOutage::Wait(end), _)) if next.is_some() || probes.next().is_some() => {
             next = Some(next.map_or(end, |next| next.min(end)));
         }
         _ if next.is_none() => return Choice::Stop,

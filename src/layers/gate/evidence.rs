@@ -15,7 +15,7 @@ pub(super) fn is_about_account(failure: &Failure) -> bool {
     let is_turned_away = failure.rate_limited || failure.reach == Reach::Refused;
     is_answer
         && !failure.is_unavailable()
-        && (failure.is_rejection() || (failure.transient && is_turned_away))
+        && (failure.bars_access() || (failure.transient && is_turned_away))
 }
 
 /// What the failure of an attempt that was `sent` then shows about its endpoint's health, if anything.
@@ -57,6 +57,16 @@ pub(super) fn tell_health(
     let Permit { in_flight: Some(ref in_flight), sent, .. } = *permit else {
         return Lesson::default();
     };
+    if let Some(health) =
+        targets.health.as_ref().filter(|_| targets.guards_key && permit.endpoint == targets.home)
+        && report.failure.is_none_or(|failure| failure.denies_credentials())
+    {
+        health.set_accepts(
+            targets.home,
+            targets.credentials(&caller.request.head),
+            report.failure.is_none(),
+        );
+    }
     let evidence = match report.failure {
         Some(failure) => of_failure(targets, failure, sent, caller.now),
         None => Some(Evidence::Success { sent, is_whole: report.is_whole }),

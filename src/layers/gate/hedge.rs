@@ -3,10 +3,11 @@
 use super::choice::{self, Choice, Situation, Standing};
 use super::targets::Targets;
 use crate::core::sync::lock;
+use crate::layers::endpoints::Destination;
 use crate::limits::health::{Condition, Evidence, History, Status};
 use crate::limits::permit::Permit;
 use crate::limits::throttle::{Admission, Race};
-use crate::protocol::body::ReplayBody;
+use crate::protocol::{body::ReplayBody, transport::Withheld};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Uri};
@@ -118,20 +119,31 @@ impl Hedging {
     }
 
     /// Addresses the copy to its endpoint, and leaves its permit with the gate.
-    pub(crate) fn send(self, mut head: Parts, mut body: ReplayBody) -> Request<ReplayBody> {
+    pub(crate) fn send(
+        self,
+        mut head: Parts,
+        mut body: ReplayBody,
+    ) -> Result<Request<ReplayBody>, Withheld> {
         let (gate, targets) = (&self.gate, &self.gate.targets);
         if let (true, Some(list), Some((_, uri, headers, bytes))) =
             (self.is_elsewhere(), &targets.list, &gate.elsewhere)
         {
             (head.uri, head.headers) = (uri.clone(), headers.clone());
-            let edited =
-                list.readdress(targets.home, self.permit.endpoint, &mut head, || bytes.clone());
+            let edited = list.readdress(
+                targets.home,
+                self.permit.endpoint,
+                targets.mobility,
+                &targets.settings.values,
+                &mut head,
+                bytes.as_ref(),
+            )?;
             body = edited.or_else(|| bytes.clone()).map_or(body, Into::into);
             if let Some(hook) = &targets.settings.hooks.before_attempt {
                 hook(gate.number, &mut head);
+                Destination::enforce(&mut head)?;
             }
         }
         *lock(&gate.permit) = Some(self.permit);
-        Request::from_parts(head, body)
+        Ok(Request::from_parts(head, body))
     }
 }

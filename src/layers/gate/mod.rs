@@ -3,7 +3,8 @@
 //! The retry loop asks the [`Gate`] to admit an attempt, and reports how it ended. A call's `passage`
 //! makes the `choice` among its `targets`, from its own `progress`, their health and any `outage`. A retry
 //! pays the quota's `charge`, and the throttle's `queues` say which of the chosen has room. `evidence`
-//! says whom a failure is about. A `hedge` goes through the same choice.
+//! says whom a failure is about, and `rejection` whether another endpoint may serve the
+//! request. A `hedge` goes through the same choice.
 
 mod charge;
 mod choice;
@@ -13,14 +14,16 @@ mod outage;
 mod passage;
 mod progress;
 mod queues;
+mod rejection;
 mod targets;
 
 pub(crate) use hedge::{FromHedge, HedgeGate, Hedging};
 
 use crate::core::{attempts::Cause, attempts::StopReason, failure::Failure, schedule::Schedule};
+use crate::layers::endpoints::ServedBy;
 use crate::layers::{policy::Settings, request::Original};
 use crate::limits::permit::Permit;
-use crate::protocol::body::ReplayBody;
+use crate::protocol::{body::ReplayBody, transport::Withheld};
 use http::{HeaderMap, Request, Uri};
 use passage::Passage;
 use std::sync::Arc;
@@ -56,6 +59,7 @@ pub(crate) struct Report<'a> {
 
 /// One call's way through the gate. A call with no list, throttle or circuit breaker has nothing to
 /// be asked until it fails, so it has no [`Passage`] before then.
+#[derive(Default)]
 pub(crate) struct Gate(Option<Box<Passage>>);
 
 impl Gate {
@@ -72,7 +76,10 @@ impl Gate {
             || settings.watches_health()
             || earlier.is_some();
         Self(is_needed.then(|| {
-            Passage::new(Targets::new(settings, request, list), earlier.unwrap_or_default())
+            Passage::new(
+                Targets::new(settings, request, list, earlier.is_some()),
+                earlier.unwrap_or_default(),
+            )
         }))
     }
 
@@ -98,11 +105,40 @@ impl Gate {
         caller: &Caller<'_>,
         request: Request<ReplayBody>,
         number: u32,
-    ) -> Request<ReplayBody> {
+    ) -> Result<Request<ReplayBody>, Withheld> {
         match &mut self.0 {
             Some(passage) => passage.send(caller, request, number),
-            None => request,
+            None => Ok(request),
         }
+    }
+
+    /// Adds to a failure whether another endpoint may serve the request.
+    pub(crate) fn judge(&self, caller: &Caller<'_>, failure: Failure, is_direct: bool) -> Failure {
+        self.0.as_ref().map_or(failure, |it| {
+            rejection::judge(caller, &it.targets, &it.progress, failure, is_direct)
+        })
+    }
+
+    /// Whether the latest attempt went to the endpoint that the request is addressed to, and whether the
+    /// one that has been admitted does.
+    #[inline]
+    pub(crate) fn is_home(&self) -> (bool, bool) {
+        let Some(Passage { targets, progress, permit: Some(permit), .. }) = self.0.as_deref()
+        else {
+            return (true, true);
+        };
+        (progress.latest == Some(targets.home), permit.endpoint == targets.home)
+    }
+
+    /// Makes home the latest endpoint again, if the latest attempt was rejected. Says whether it was.
+    pub(crate) fn return_home(&mut self) -> bool {
+        let Some(Passage { targets, progress, .. }) =
+            self.0.as_deref_mut().filter(|it| it.progress.is_passed_over)
+        else {
+            return false;
+        };
+        progress.latest = Some(targets.home);
+        true
     }
 
     /// Takes note of how the attempt ended. Gives the delay before the next, or the reason to stop.
@@ -116,7 +152,10 @@ impl Gate {
         let is_of_interest =
             report.failure.is_some_and(|it| it.transient) || settings.shared.quota.is_listening();
         if self.0.is_none() && is_of_interest {
-            self.0 = Some(Passage::new(Targets::new(settings, request, None), Schedule::default()));
+            self.0 = Some(Passage::new(
+                Targets::new(settings, request, None, false),
+                Schedule::default(),
+            ));
         }
         match &mut self.0 {
             Some(passage) => passage.report(caller, report),
@@ -157,14 +196,18 @@ impl Gate {
         Some((latest, passage.targets.base(latest)?))
     }
 
-    /// Makes a redirect from another endpoint mean the same to the caller as one from home.
-    pub(crate) fn relocate(&self, headers: &mut HeaderMap) {
+    /// Takes note of a redirect with these `headers`, so that its next hop goes where it says.
+    pub(crate) fn redirected(&self, uri: &Uri, headers: &mut HeaderMap, now: Instant) {
         if let Some(Passage { targets, progress, .. }) = self.0.as_deref()
             && let Some((list, latest)) = targets.list.as_ref().zip(progress.latest)
-            && latest != targets.home
         {
-            list.relocate(targets.home, latest, headers);
+            list.redirected(targets.home, latest, uri, headers, now);
         }
+    }
+
+    pub(crate) fn served_by(&self) -> Option<ServedBy> {
+        let passage = self.0.as_ref()?;
+        Some(ServedBy(passage.targets.list.as_ref()?.shared.clone(), passage.progress.latest?))
     }
 
     /// How the endpoints have been failing, if that is why the call was stopped.

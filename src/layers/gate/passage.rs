@@ -11,7 +11,7 @@ use crate::core::failure::Failure;
 use crate::core::{alarm, schedule::Schedule, schedule::Terms};
 use crate::limits::health::{Fault, Status};
 use crate::limits::{permit::Permit, throttle::RefusalCause};
-use crate::protocol::{body::ReplayBody, observe};
+use crate::protocol::{body::ReplayBody, observe, transport::Withheld};
 use http::{Request, Uri};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -126,7 +126,7 @@ impl Passage {
     ) -> Result<(Vec<Candidate>, Option<Instant>), StopReason> {
         let Caller { settings, request, deadline, now, .. } = *caller;
         let (values, standings) =
-            (&settings.values, self.progress.standings(&self.targets, request));
+            (&settings.values, self.progress.standings(&self.targets, request, statuses));
         let outage = outage::find(&standings, statuses);
         let survives = |fault: &Fault| {
             values.rules.max_attempts > 1
@@ -160,27 +160,38 @@ impl Passage {
         caller: &Caller<'_>,
         request: Request<ReplayBody>,
         number: u32,
-    ) -> Request<ReplayBody> {
+    ) -> Result<Request<ReplayBody>, Withheld> {
         let permit = self.permit.as_mut().expect("it has been admitted");
         let endpoint = permit.endpoint;
         (permit.sent, self.progress.latest) = (caller.now, Some(endpoint));
         self.charge.spend(caller.now);
         let (mut head, mut body) = request.into_parts();
-        let bytes = || caller.request.bytes().cloned();
+        let bytes = caller.request.bytes();
         let elsewhere = self.progress.has_untried().then(|| {
-            let standings = self.progress.standings(&self.targets, caller.request);
-            (standings, head.uri.clone(), head.headers.clone(), bytes())
+            let standings = self.progress.standings(
+                &self.targets,
+                caller.request,
+                &self.targets.statuses(caller),
+            );
+            (standings, head.uri.clone(), head.headers.clone(), bytes.cloned())
         });
         if elsewhere.is_some() || self.targets.demand.is_some() {
             let gate = HedgeGate::new(self.targets.clone(), endpoint, number, elsewhere);
             head.extensions.insert(self.hedge.insert(gate).clone());
         }
         if let Some(list) = &self.targets.list
-            && let Some(edited) = list.readdress(self.targets.home, endpoint, &mut head, bytes)
+            && let Some(edited) = list.readdress(
+                self.targets.home,
+                endpoint,
+                self.targets.mobility,
+                &caller.settings.values,
+                &mut head,
+                bytes,
+            )?
         {
             body = edited.into();
         }
-        Request::from_parts(head, body)
+        Ok(Request::from_parts(head, body))
     }
 
     /// Tells the health, the quota and the throttle how the attempt ended, and plans the next.
@@ -223,13 +234,15 @@ impl Passage {
     ) -> Result<Duration, StopReason> {
         let (values, statuses) = (&caller.settings.values, self.targets.statuses(caller));
         let is_probe = self.permit.take().is_some_and(|permit| permit.is_probe());
-        let waits =
-            outage::find(&self.progress.standings(&self.targets, caller.request), &statuses)
-                .is_some_and(|it| {
-                    let (answer, _) =
-                        outage::answer(caller, &it, &self.targets, self.progress.fails_alone());
-                    matches!(answer, OnOutage::Wait(end) if end > caller.now)
-                });
+        let waits = outage::find(
+            &self.progress.standings(&self.targets, caller.request, &statuses),
+            &statuses,
+        )
+        .is_some_and(|it| {
+            let (answer, _) =
+                outage::answer(caller, &it, &self.targets, self.progress.fails_alone());
+            matches!(answer, OnOutage::Wait(end) if end > caller.now)
+        });
         // A backoff takes the place of a hint that was meant for this call, if it is longer whatever the jitter.
         let least_backoff = self.progress.schedule.backoff(&values.rules, 1.0);
         let terms = Terms {
@@ -245,7 +258,7 @@ impl Passage {
         let is_paced = waits || (failure.rate_limited && self.targets.demand.is_some());
         // A request that can never fit an endpoint's limit is as good as rejected there.
         if !failure.transient || refusal == Some(RefusalCause::NeverFits) {
-            self.progress.pass_over(caller);
+            self.progress.pass_over(caller, self.progress.latest == Some(self.targets.home));
         } else {
             self.progress.fail(caller, failure, terms, &statuses);
         }

@@ -23,6 +23,8 @@ pub(super) struct Progress {
     pub(super) latest: Option<usize>,
     /// The latest transient failure.
     pub(super) failure: Option<Failure>,
+    /// Whether the latest attempt was rejected.
+    pub(super) is_passed_over: bool,
     /// How often it has failed while others succeeded.
     failed_alone: u32,
     /// How often it has been rate limited.
@@ -39,6 +41,7 @@ impl Progress {
             standings: vec![Standing::default(); endpoints],
             latest: None,
             failure: None,
+            is_passed_over: false,
             failed_alone: 0,
             rate_limited: 0,
             stop: StopReason::Deadline,
@@ -46,12 +49,15 @@ impl Progress {
     }
 
     /// The call's standings, in which the endpoints that its request cannot go to are closed.
-    pub(super) fn standings(&self, targets: &Targets, request: &Original) -> Vec<Standing> {
-        let standing = |(index, it): (usize, &Standing)| Standing {
-            is_closed: it.is_closed || !targets.suits(index, request),
-            ..*it
-        };
-        self.standings.iter().enumerate().map(standing).collect()
+    pub(super) fn standings(
+        &self,
+        targets: &Targets,
+        request: &Original,
+        statuses: &[Status],
+    ) -> Vec<Standing> {
+        let mut standings = self.standings.clone();
+        targets.restrict(&mut standings, request, statuses);
+        standings
     }
 
     pub(super) fn has_tried(&self, endpoint: usize) -> bool {
@@ -98,7 +104,7 @@ impl Progress {
 
     /// Takes note of how the attempt at `endpoint` ended.
     pub(super) fn learn(&mut self, endpoint: usize, lesson: Lesson, failure: Option<Failure>) {
-        self.latest = Some(endpoint);
+        (self.latest, self.is_passed_over) = (Some(endpoint), false);
         self.failed_alone = self.failed_alone.saturating_add(lesson.failed_alone.into());
         self.rate_limited =
             self.rate_limited.saturating_add(failure.is_some_and(|it| it.rate_limited).into());
@@ -117,11 +123,14 @@ impl Progress {
 
     /// Closes the latest attempt's endpoint, which will not serve this call. Otherwise the call goes on
     /// as if that attempt had not been made.
-    pub(super) fn pass_over(&mut self, caller: &Caller<'_>) {
+    pub(super) fn pass_over(&mut self, caller: &Caller<'_>, is_home: bool) {
         self.schedule = self.before.passed_over(&caller.settings.values.rules);
         self.standings[self.latest.unwrap_or(0)] =
             Standing { is_closed: true, failed: Some(caller.now), retry_at: None };
-        self.stop = StopReason::NotTransient;
+        self.is_passed_over = true;
+        if is_home || self.failure.is_none() {
+            self.stop = StopReason::NotTransient;
+        }
     }
 
     /// Counts the transient failure of the latest attempt. Its endpoint is ready again after a delay, unless the

@@ -1,11 +1,11 @@
 //! The endpoints that one call can go to, and the keys that its evidence is kept by.
 
-use super::Caller;
+use super::{Caller, choice::Standing};
 use crate::core::digest::digest;
-use crate::layers::endpoints::Endpoints;
+use crate::layers::endpoints::{Endpoints, Mobility, ServedBy};
 use crate::layers::policy::Settings;
 use crate::layers::request::Original;
-use crate::limits::health::{Ejection, Health, InFlight, Status};
+use crate::limits::health::{Condition, Ejection, Health, InFlight, Status};
 use crate::limits::permit::Permit;
 use crate::limits::throttle::{Demand, Race, Ticket};
 use crate::protocol::account::account;
@@ -20,6 +20,11 @@ pub(super) struct Targets {
     pub(super) list: Option<Endpoints>,
     /// The endpoint that the request is addressed to.
     pub(super) home: usize,
+    pub(super) mobility: Mobility,
+    /// The only endpoint that the request may go to, as the next hop of a redirect or the rest of a download.
+    only: Option<usize>,
+    /// Whether home checks the caller's credentials, and another endpoint would serve it without them.
+    pub(super) guards_key: bool,
     /// `None` if neither a list nor a setting has a use for it.
     pub(super) health: Option<Arc<Health>>,
     /// What it asks of the throttle, if there is one.
@@ -43,6 +48,12 @@ pub(super) fn find_list<'a>(
         true => request.head.extensions.get().map_or(&[][..], std::slice::from_ref),
         false => &settings.shared.lists,
     };
+    if request.is_grpc
+        && lists.is_empty()
+        && let Some(list) = settings.shared.lists.first()
+    {
+        list.warn(0, "a gRPC call goes where its channel does; to fail over, pass the list to Grpc::with_endpoints");
+    }
     Endpoints::find(lists, &request.head.uri)
 }
 
@@ -51,15 +62,28 @@ impl Targets {
         settings: &Arc<Settings>,
         request: &Original,
         list: Option<(&Endpoints, usize)>,
+        follows_redirect: bool,
     ) -> Self {
         let (Settings { values, hooks, shared }, head) = (&**settings, &request.head);
         let origin = if list.is_none() { values.origin(head) } else { String::new() };
         let (model, key) = (request.model(), hooks.key.as_ref().map(|key| key(head)));
         let health = match list {
-            Some((list, _)) => Some(list.health.get(model, list.all.len())),
+            Some((list, _)) => Some(list.shared.health.get(model, list.all.len())),
             None => settings.watches_health().then(|| shared.health.get((&origin, model, &key), 1)),
         };
+        let only = list.and_then(|(list, home)| match head.extensions.get() {
+            Some(ServedBy(shared, index)) if Arc::ptr_eq(shared, &list.shared) => Some(*index),
+            _ => list.redirect_target(home, &head.uri).or(follows_redirect.then_some(home)),
+        });
+        let guards_key = list.is_some_and(|(list, home)| {
+            let mut uses = (0..list.all.len()).map(|index| list.uses_callers_account(home, index));
+            list.uses_callers_account(home, home) && !uses.all(|it| it)
+        });
         Self {
+            mobility: list
+                .map_or(Mobility::Home, |(list, _)| Mobility::of(request, list, &values.routes)),
+            only,
+            guards_key,
             settings: settings.clone(),
             list: list.map(|(list, _)| list.clone()),
             home: list.map_or(0, |(_, home)| home),
@@ -80,11 +104,36 @@ impl Targets {
         self.list.as_ref().is_some_and(|list| list.is_balanced)
     }
 
-    /// Whether the request can go to an endpoint. Another model can be named only in a body that is
-    /// in memory.
-    pub(super) fn suits(&self, index: usize, request: &Original) -> bool {
-        let keeps_model = |list: &Endpoints| list.all[index].model == list.all[self.home].model;
-        self.list.as_ref().is_none_or(keeps_model) || request.bytes().is_some()
+    /// Closes the endpoints that the request may not go to now.
+    pub(super) fn restrict(
+        &self,
+        standings: &mut [Standing],
+        request: &Original,
+        statuses: &[Status],
+    ) {
+        let (Some(list), Some(health), home) = (&self.list, &self.health, self.home) else {
+            return;
+        };
+        let is_untried = standings[home].failed.is_none() && !standings[home].is_closed;
+        // Another endpoint's key must not serve a caller whose own would be denied at home.
+        let checks_key = self.guards_key && {
+            let credentials = self.credentials(&request.head);
+            let can_tell = credentials != 0
+                && is_untried
+                && matches!(statuses[home].condition, Condition::Healthy);
+            health.accepts(home, credentials).map_or(can_tell, |accepts| !accepts)
+        };
+        let stays_home = checks_key || (self.mobility == Mobility::Continuation && is_untried);
+        let only = self.only.or(stays_home.then_some(home));
+        for (index, standing) in standings.iter_mut().enumerate() {
+            let suits = || index == home || list.suits(home, index, self.mobility, request);
+            standing.is_closed |= !only.map_or_else(suits, |only| only == index);
+        }
+    }
+
+    /// A digest of the request's own credentials, which is zero if it has none.
+    pub(super) fn credentials(&self, head: &Parts) -> u64 {
+        *self.credentials.get_or_init(|| account(head))
     }
 
     /// The base URL of an endpoint in a list.
@@ -99,7 +148,7 @@ impl Targets {
             return digest([key]);
         }
         match self.list.as_ref().is_none_or(|list| list.uses_callers_account(self.home, index)) {
-            true => *self.credentials.get_or_init(|| account(head)),
+            true => self.credentials(head),
             false => 0,
         }
     }
@@ -162,7 +211,11 @@ impl Targets {
         race: Option<Arc<Race>>,
     ) -> Option<Ticket> {
         let (throttle, demand) = self.settings.shared.throttle.as_ref().zip(self.demand)?;
-        let own_model = self.list.as_ref().and_then(|list| list.all[index].model.as_deref());
+        let list = self
+            .list
+            .as_ref()
+            .filter(|list| list.renames(self.home, self.mobility, head.uri.path()));
+        let own_model = list.and_then(|list| list.all[index].model.as_deref());
         let with_model = |name: &str| match own_model.or(self.model.as_deref()) {
             Some(model) => [name, " ", model].concat(),
             None => name.to_owned(),

@@ -88,14 +88,14 @@ impl<S> Plan<S> {
             due => due.is_some(),
         };
         let copy = self.copy.take().zip(self.due.take()).filter(|_| is_admitted);
-        Poll::Ready(copy.map(|((mut service, head, _), (body, hedging))| {
+        Poll::Ready(copy.and_then(|((mut service, head, _), (body, hedging))| {
             self.is_elsewhere = hedging.as_ref().is_some_and(Hedging::is_elsewhere);
             let request = match hedging {
-                Some(hedging) => hedging.send(head, body),
+                Some(hedging) => hedging.send(head, body).ok()?,
                 None => Request::from_parts(head, body),
             };
             observe::hedge(request.uri());
-            service.call(request)
+            Some(service.call(request))
         }))
     }
 }

@@ -22,6 +22,9 @@ pub enum Verdict {
     ///
     /// For an error, or a response that may have followed a redirect, it means only `Transient`.
     Refused,
+    /// Do not retry at this endpoint, but [fail over](crate::guide::failover) if there is another and
+    /// the request is safe to repeat. This uses up no attempt.
+    Elsewhere,
 }
 
 /// The result of one attempt, as it is shown to a [`retry_if`](crate::RetryPolicy::retry_if)

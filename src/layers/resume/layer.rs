@@ -127,7 +127,7 @@ where
                 return None;
             }
             let download = Download::begin(response.status(), response.headers())?;
-            Some((download, opener(attempts.body_deadline)))
+            Some((download, opener(attempts.body_deadline, response.extensions().get().cloned())))
         });
         Poll::Ready(Ok(response.map(|body| ResumeBody::new(body, resume, attempts))))
     }

@@ -5,6 +5,7 @@ use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::schedule::{Rules, Schedule, Terms};
 use crate::core::{alarm, attempts::Cause, backoff::Backoff, deadline::Deadline, time::earlier};
+use crate::layers::endpoints::ServedBy;
 use crate::protocol::classify::{self, Reply};
 use crate::protocol::observe;
 use crate::protocol::{body::ReplayBody, redirect, transport};
@@ -35,8 +36,8 @@ pub(super) type Reopening<B> = Pin<Box<dyn Future<Output = Result<(B, Progress),
 /// Continues a download that the given error has cut, or gives the error that ends it.
 pub(super) type Reopen<B> = Box<dyn FnMut(Progress, Error) -> Reopening<B> + Send>;
 
-/// The way to reopen a request, given the deadline that its first response shows.
-pub(super) type Opener<B> = Box<dyn FnOnce(Option<Instant>) -> Reopen<B> + Send>;
+/// The way to reopen a request, given the deadline and the endpoint that its first response shows.
+pub(super) type Opener<B> = Box<dyn FnOnce(Option<Instant>, Option<ServedBy>) -> Reopen<B> + Send>;
 
 pub(super) fn opener<S, B>(service: S, mut head: Parts) -> Opener<B>
 where
@@ -47,7 +48,10 @@ where
     B: 'static,
 {
     let inherited = Deadline::inherited(&head.extensions).and_then(|deadline| deadline.body);
-    Box::new(move |shown| {
+    Box::new(move |shown, endpoint| {
+        if let Some(endpoint) = endpoint {
+            head.extensions.insert(endpoint);
+        }
         // A deadline that ends at the head has been met, and says nothing of the body.
         head.extensions.remove::<Deadline>();
         let deadline = earlier(inherited, shown);

@@ -7,11 +7,13 @@ use crate::core::attempts::{Cause, PreviousAttempt};
 use crate::core::error::{Error, ErrorKind};
 use crate::core::failure::{Failure, Reach};
 use crate::core::time::{earlier, expiry};
+use crate::layers::endpoints::Destination;
 use crate::limits::permit::watched;
 use crate::protocol::body::{Progress, ReplayBody, ResponseBody};
 use crate::protocol::connection::{Connection, OwnTransport};
+use crate::protocol::grpc;
 use crate::protocol::observe;
-use crate::protocol::{grpc, transport};
+use crate::protocol::transport::{self, Withheld};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
 use pin_project_lite::pin_project;
@@ -48,12 +50,15 @@ where
     B: Body<Error: Into<BoxError>>,
 {
     #[inline]
-    pub(super) fn send(call: &mut Call, send: impl FnOnce(Request<ReplayBody>) -> F) -> Self {
+    pub(super) fn send(
+        call: &mut Call,
+        send: impl FnOnce(Request<ReplayBody>) -> F,
+    ) -> Result<Self, Withheld> {
         let mut now = call.now();
         let timeout = call.settings.values.attempt_timeout(|| call.request.asks_for_stream());
         let previous = call.cause.map(|cause| PreviousAttempt { number: call.sent, cause });
         let resends = call.count;
-        let mut request = call.begin_attempt();
+        let mut request = call.begin_attempt()?;
         let span = observe::attempt(request.method(), call.upstream(), resends);
         if call.request.is_grpc || call.settings.values.forward_deadline {
             let timeout = if request.body().is_upload() { Duration::MAX } else { timeout };
@@ -68,6 +73,7 @@ where
         if let Some(hook) = &call.settings.hooks.before_attempt {
             let (mut head, body) = request.into_parts();
             hook(call.count, &mut head);
+            Destination::enforce(&mut head)?;
             request = Request::from_parts(head, body);
             // gRPC's header already states this attempt's end, which must not come before ours.
             now = if call.request.is_grpc { now } else { Instant::now() };
@@ -77,7 +83,7 @@ where
             (multiplexed || request.body().is_upload()).then(|| request.body_mut().watch());
         let connection = multiplexed.then(|| Connection::watch(&mut request, now)).flatten();
         let future = Some(span.in_scope(|| send(request)));
-        Self { future, hold: None, sent: Sent { at: now, timeout, progress, connection }, span }
+        Ok(Self { future, hold: None, sent: Sent { at: now, timeout, progress, connection }, span })
     }
 
     /// Writes the attempt's `outcome`, and gives what the built-in rules say of it.

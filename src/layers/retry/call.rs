@@ -3,7 +3,8 @@
 use super::Ending;
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
-use crate::core::{alarm, deadline::Deadline};
+use crate::core::{alarm, deadline::Deadline, schedule::Schedule, time::expiry};
+use crate::layers::endpoints::Endpoints;
 use crate::layers::gate::{Caller, FromHedge, Gate, Report};
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
 use crate::layers::request::Original;
@@ -11,6 +12,7 @@ use crate::protocol::body::{Replay, ReplayBody, ResponseBody, Unbuffered, Unfini
 use crate::protocol::redirect::{self, Earlier, Hop};
 use crate::protocol::repeat::{self, BeforeRedirect, DeclaredBeneath, Repeat};
 use crate::protocol::{classify::is_upgrade, observe};
+use crate::protocol::{routes::Routes, transport::Withheld};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Extensions, Request, Response, Uri};
@@ -58,8 +60,13 @@ macro_rules! caller {
 }
 
 impl Call {
+    /// Also gives what the earlier hops of a redirect have used, for [`open_gate`](Self::open_gate).
     #[inline]
-    pub(super) fn new<B>(policy: &RetryPolicy, budget: Budget, request: Request<B>) -> Self
+    pub(super) fn new<B>(
+        policy: &RetryPolicy,
+        budget: Budget,
+        request: Request<B>,
+    ) -> (Self, Option<Schedule>)
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
@@ -80,8 +87,8 @@ impl Call {
         {
             above.tell(request.declared(&settings.values.routes));
         }
-        Self {
-            gate: Gate::new(&settings, &request, earlier.map(|earlier| earlier.schedule)),
+        let call = Self {
+            gate: Gate::default(),
             request,
             settings,
             deadline,
@@ -92,7 +99,42 @@ impl Call {
             may_have_run: earlier.is_some_and(|earlier| earlier.attempts.may_have_run),
             is_last: false,
             cause: None,
+        };
+        (call, earlier.map(|earlier| earlier.schedule))
+    }
+
+    /// The length of a body that must be read first, because the gate or a timeout depends on what it says.
+    #[inline]
+    pub(super) fn length_to_read(&self) -> Option<usize> {
+        let Settings { values, shared, .. } = &*self.settings;
+        let is_needed = || {
+            shared.throttle.is_some()
+                || ((values.routes.iter().any(Routes::has_models)
+                    || shared.lists.iter().any(Endpoints::has_models))
+                    && self.request.task().is_some())
+        };
+        (self.request.body.is_stream() && is_needed())
+            .then(|| self.request.length_to_read(values.replay_limit))?
+    }
+
+    /// Ready when that body has been read, or has taken as long as an attempt may.
+    pub(super) fn poll_read(&mut self, length: usize, cx: &mut Context<'_>) -> Poll<()> {
+        self.read_clock();
+        if self.request.body.poll_whole(length, cx).is_ready() {
+            return Poll::Ready(());
         }
+        let timeout = self.settings.values.attempt_timeout(|| false);
+        self.poll_timeout(self.started.and_then(|started| expiry(started, timeout)))
+    }
+
+    #[inline]
+    pub(super) fn open_gate(&mut self, earlier: Option<Schedule>) {
+        self.gate = Gate::new(&self.settings, &self.request, earlier);
+    }
+
+    /// Adds to a failure whether another endpoint may serve the request.
+    pub(super) fn judge_rejection(&self, failure: Failure, is_direct: bool) -> Failure {
+        self.gate.judge(caller!(self), failure, is_direct)
     }
 
     /// The loop reads the clock after each wait, and everything up to the next goes by that.
@@ -159,16 +201,16 @@ impl Call {
 
     /// The request of the attempt that has been admitted, which is counted.
     #[inline]
-    pub(super) fn begin_attempt(&mut self) -> Request<ReplayBody> {
+    pub(super) fn begin_attempt(&mut self) -> Result<Request<ReplayBody>, Withheld> {
         let request = self.request.copy(self.deadline, &self.settings.values.routes);
         (self.sent, self.count) = (self.sent.saturating_add(1), self.count.saturating_add(1));
         let caller = caller!(self);
-        let request = self.gate.send(caller, request, self.count);
+        let request = self.gate.send(caller, request, self.count)?;
         self.is_last = self.gate.is_last(caller);
         if self.is_last {
             self.request.body.stop_recording();
         }
-        request
+        Ok(request)
     }
 
     /// Takes note of how an attempt ended, and gives the reason to stop if no other follows.
@@ -239,7 +281,7 @@ impl Call {
         }
         let can_replay = || self.is_last || self.request.body.can_replay();
         match failure.transient {
-            false if failure.is_rejection() && self.may_repeat(reach) && can_replay() => Ok(()),
+            false if failure.rejected && self.may_repeat(reach) && can_replay() => Ok(()),
             false => Err(StopReason::NotTransient),
             true if !self.may_repeat(reach) => Err(StopReason::NotRepeatable),
             true if !can_replay() => Err(StopReason::BodyNotReplayable),
@@ -274,7 +316,13 @@ impl Call {
             }
         };
         if response.status().is_redirection() {
-            self.gate.relocate(response.headers_mut());
+            self.gate.redirected(&self.request.head.uri, response.headers_mut(), self.now());
+        }
+        if !self.gate.is_open()
+            && self.request.head.extensions.get::<Unbuffered>().is_some()
+            && let Some(endpoint) = self.gate.served_by()
+        {
+            response.extensions_mut().insert(endpoint);
         }
         let head = &self.request.head;
         let carried = |is_same_request| self.carried(attempts, is_same_request);

@@ -5,7 +5,7 @@ use super::call::Call;
 use super::{Ending, judge};
 use crate::core::alarm::Alarm;
 use crate::core::error::{Error, ErrorKind};
-use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure};
+use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure, schedule::Schedule};
 use crate::layers::policy::{Budget, RetryPolicy};
 use crate::limits::permit::watched;
 use crate::protocol::{body::ReplayBody, transport};
@@ -36,6 +36,8 @@ pin_project! {
 pin_project! {
     #[project = StateProj]
     enum State<F> {
+        // The body is read first. The wait for it lasts no longer than an attempt would.
+        Read { length: usize, earlier: Option<Schedule> },
         Admit,
         Ready,
         Attempt { #[pin] attempt: Attempt<F> },
@@ -47,6 +49,8 @@ struct Retrying<S, B> {
     call: Call,
     /// Of the latest attempt. It is returned if no other attempt happens.
     outcome: Option<Ending<B>>,
+    /// Of the latest attempt at home, while others are tried. It is returned if they reject the call.
+    at_home: Option<Box<Ending<B>>>,
 }
 
 impl<S, F, B> Retrying<S, B>
@@ -65,6 +69,11 @@ where
     ) -> Poll<StopReason> {
         loop {
             let next = match state.as_mut().project() {
+                StateProj::Read { length, earlier } => {
+                    ready!(self.call.poll_read(*length, cx));
+                    self.call.open_gate(*earlier);
+                    Ok(State::Admit)
+                }
                 StateProj::Admit if self.call.gate.is_open() => Ok(State::Ready),
                 StateProj::Admit => match self.call.poll_admit(cx) {
                     Poll::Ready(admitted) => admitted.map(|()| State::Ready),
@@ -78,11 +87,7 @@ where
                 StateProj::Ready => {
                     let permit = self.call.gate.permit();
                     match ready!(watched(permit, cx, |cx| self.service.poll_ready(cx))) {
-                        Ok(()) => {
-                            self.outcome = None;
-                            let send = |request| self.service.call(request);
-                            Ok(State::Attempt { attempt: Attempt::send(&mut self.call, send) })
-                        }
+                        Ok(()) => self.send(),
                         // A service that fails to get ready may not be used again.
                         Err(error) => {
                             self.outcome.get_or_insert(Err(transport::not_ready(error.into())));
@@ -102,13 +107,30 @@ where
         }
     }
 
+    #[inline]
+    fn send(&mut self) -> Result<State<F>, StopReason> {
+        match (self.call.gate.is_home(), self.outcome.take()) {
+            ((_, true), _) => self.at_home = None,
+            ((true, false), outcome) => self.at_home = outcome.map(Box::new),
+            ((false, false), _) => {}
+        }
+        match Attempt::send(&mut self.call, |request| self.service.call(request)) {
+            Ok(attempt) => Ok(State::Attempt { attempt }),
+            Err(withheld) => {
+                let (error, failure) = transport::judge(withheld.into(), Default::default());
+                self.outcome = Some(Err(error));
+                self.review(Some(failure)).map(|()| State::Admit)
+            }
+        }
+    }
+
     /// Reports how an attempt ended, and gives the reason to stop if no other follows.
     #[inline]
     fn review(&mut self, failure: Option<Failure>) -> Result<(), StopReason> {
         let (call, outcome) =
             (&mut self.call, self.outcome.as_ref().expect("an attempt has ended"));
         call.read_clock();
-        let failure = judge::ask_predicate(call, outcome, failure);
+        let failure = judge::amend(call, outcome, failure);
         call.end_attempt(outcome, failure)?;
         match outcome {
             // The response may yet be returned, and its server may still want the upload.
@@ -139,7 +161,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ending<B>> {
         let mut this = self.project();
         let retrying = this.retrying.as_mut().expect("polled after completion");
-        if matches!(*this.state, State::Admit) && retrying.call.sent == 0 {
+        if matches!(*this.state, State::Read { .. } | State::Admit) && retrying.call.sent == 0 {
             // The future may have been made outside the scope that polls it.
             retrying.call.deadline =
                 Deadline::earliest(retrying.call.deadline, Deadline::current());
@@ -154,7 +176,14 @@ where
                 response.body_mut().read_ahead().drain(cx, KEEP_LIMIT);
             }
         }
+        if let (Poll::Pending, Some(Ok(response))) = (poll, retrying.at_home.as_deref_mut()) {
+            response.body_mut().read_ahead().drain(cx, KEEP_LIMIT);
+        }
         let stop = ready!(poll).unwrap_or_else(|| retrying.expire(this.state.as_mut()));
+        if let Some(at_home) = retrying.at_home.take().filter(|_| retrying.call.gate.return_home())
+        {
+            retrying.outcome = Some(*at_home);
+        }
         let kind = if stop == StopReason::CircuitOpen {
             ErrorKind::CircuitOpen
         } else {
@@ -179,9 +208,16 @@ impl<S, F, B> ResponseFuture<S, F, B> {
     where
         Q: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let retrying =
-            Some(Retrying { service, call: Call::new(policy, budget, request), outcome: None });
-        Self { state: State::Admit, alarm: Alarm::default(), retrying }
+        let (mut call, earlier) = Call::new(policy, budget, request);
+        let state = match call.length_to_read() {
+            Some(length) => State::Read { length, earlier },
+            None => {
+                call.open_gate(earlier);
+                State::Admit
+            }
+        };
+        let retrying = Some(Retrying { service, call, outcome: None, at_home: None });
+        Self { state, alarm: Alarm::default(), retrying }
     }
 }
 

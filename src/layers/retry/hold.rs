@@ -64,8 +64,10 @@ impl Hold {
         let (values, request) = (&call.settings.values, &call.request.head);
         let (status, headers, body) = (response.status(), response.headers(), response.body());
         if status.as_u16() >= 400 {
-            let wanted =
-                values.statuses.contains(status) || call.settings.hooks.predicate.is_some();
+            // In a list, the body of any error may show that another endpoint can serve the request.
+            let wanted = values.statuses.contains(status)
+                || call.settings.hooks.predicate.is_some()
+                || call.gate.endpoint().is_some();
             return (values.read_error_bodies && wanted).then(|| {
                 call.request.body.pause();
                 Self {

@@ -81,30 +81,33 @@ fn exhausted_for(call: &Call, reply: Reply<'_>) -> Option<Duration> {
     waits.max()
 }
 
-/// `failure` as the user's predicate, if there is one, amends it.
+/// `failure` as the call's list, and then the user's predicate, amend it.
 #[inline]
-pub(super) fn ask_predicate<B>(
+pub(super) fn amend<B>(
     call: &Call,
     ending: &Ending<B>,
     failure: Option<Failure>,
 ) -> Option<Failure> {
+    let is_direct = || ending.as_ref().is_ok_and(|response| !may_be_redirected(call, response));
+    let failure = failure.map(|failure| call.judge_rejection(failure, is_direct()));
     let Some(predicate) = &call.settings.hooks.predicate else { return failure };
     let result = ending.as_ref().map(reply);
-    let verdict = match failure.filter(|failure| failure.transient) {
-        Some(failure) => failure.hint.map_or(Verdict::Transient, Verdict::TransientAfter),
-        None => Verdict::Final,
+    let verdict = match failure {
+        Some(Failure { transient: true, hint, .. }) => {
+            hint.map_or(Verdict::Transient, Verdict::TransientAfter)
+        }
+        Some(Failure { rejected: true, .. }) => Verdict::Elsewhere,
+        _ => Verdict::Final,
     };
     let verdict =
         predicate(&Outcome { attempt: call.count, request: &call.request.head, result, verdict });
-    let transient = verdict != Verdict::Final;
     let mut failure = failure.or_else(|| {
-        let cause = Cause::Status(result.ok().filter(|_| transient)?.status);
+        let cause = Cause::Status(result.ok().filter(|_| verdict != Verdict::Final)?.status);
         Some(Failure::new(cause, true, Reach::MayHaveRun))
     })?;
-    failure.transient = transient;
-    if verdict == Verdict::Refused
-        && ending.as_ref().is_ok_and(|response| !may_be_redirected(call, response))
-    {
+    failure.rejected = verdict == Verdict::Elsewhere;
+    failure.transient = verdict != Verdict::Final && !failure.rejected;
+    if verdict == Verdict::Refused && is_direct() {
         failure.reach = Reach::Refused;
     }
     if let Verdict::TransientAfter(delay) = verdict {

@@ -27,7 +27,12 @@ impl Groups {
     pub(crate) fn get(&self, key: impl std::hash::Hash, endpoints: usize) -> Arc<Health> {
         let new = || {
             let servers = (0..endpoints).map(|_| Server::default()).collect();
-            let state = State { servers, accounts: Table::default(), has_answered: false };
+            let state = State {
+                servers,
+                accounts: Table::default(),
+                accepts: Table::default(),
+                has_answered: false,
+            };
             Arc::new(Health { state: Mutex::new(state), changed: Arc::default() })
         };
         let mut groups = lock(&self.0);
@@ -46,6 +51,8 @@ struct State {
     servers: Vec<Server>,
     /// Only those that are in trouble, by endpoint and account.
     accounts: Table<Breaker>,
+    /// Whether an endpoint last accepted or denied the credentials of an account.
+    accepts: Table<bool>,
     has_answered: bool,
 }
 
@@ -121,6 +128,22 @@ impl Health {
             Status { condition, failures, has_just_failed: load.has_just_failed, cost }
         };
         (0..count).map(status).collect()
+    }
+
+    /// Whether an endpoint accepts an account's credentials, if it has said.
+    pub(crate) fn accepts(&self, index: usize, account: u64) -> Option<bool> {
+        let accepts = &mut lock(&self.state).accepts;
+        accepts.get(accepts.id((index, account))).copied()
+    }
+
+    pub(crate) fn set_accepts(&self, index: usize, account: u64, is_accepted: bool) {
+        let mut state = lock(&self.state);
+        let id = state.accepts.id((index, account));
+        let was_accepted = std::mem::replace(state.accepts.entry(id, || !is_accepted), is_accepted);
+        drop(state);
+        if was_accepted != is_accepted {
+            self.changed.notify_waiters();
+        }
     }
 
     /// Whether any of the endpoints has ever sent a response, even a failed one.

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - One attempt at a time, the holder, may read. Any other gets an error, never a clean end.
-//! - The source is polled only on the holder's behalf, so nothing is read ahead of the transport.
+//! - The source is polled only on the holder's behalf, unless all of it is read before the first attempt.
 //! - The source is the caller's code, so it is neither polled nor dropped under the lock.
 //! - Until the mode is `Off`, `frames` is everything that the source has given.
 
@@ -98,6 +98,33 @@ impl Recording {
         let this = lock(shared);
         let whole = matches!(this.source, Source::Ended) && this.trailers.is_none();
         this.frames.front().filter(|_| whole && this.frames.len() == 1).cloned()
+    }
+
+    /// Reads a body that should have this `length` to its end, and gives it if it is plain bytes.
+    pub(super) fn poll_whole(
+        shared: &Mutex<Self>,
+        length: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Bytes>> {
+        loop {
+            let mut this = lock(shared);
+            if !matches!(this.source, Source::Open(_))
+                || this.bytes > length
+                || this.room_is(|used, room| used > room)
+            {
+                return Poll::Ready(this.bytes().filter(|_| this.trailers.is_none()));
+            }
+            // A body that is longer than it said must still be whole for the first attempt.
+            this.pause();
+            let before = this.bytes;
+            ready!(Self::pull(shared, this, cx));
+            let this = lock(shared);
+            if this.bytes == before && matches!(this.source, Source::Open(_)) {
+                // A source of endless empty frames must not keep the timer from being polled.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
     }
 
     /// Runs `change` under the lock, and then drops the source if that has abandoned it.

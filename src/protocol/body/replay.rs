@@ -113,6 +113,27 @@ impl Replay {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_stream(&self) -> bool {
+        matches!(self.source, Source::Stream(_))
+    }
+
+    /// The length of a stream, if it says so itself.
+    pub(crate) fn length(&self) -> Option<u64> {
+        self.with(|recording| recording.size_hint.exact()).flatten()
+    }
+
+    /// Reads a stream that should have this `length`, after which it is a body in memory like any other.
+    pub(crate) fn poll_whole(&mut self, length: usize, cx: &mut Context<'_>) -> Poll<()> {
+        if let Source::Stream(shared) = &self.source
+            && let Some(bytes) =
+                std::task::ready!(Recording::poll_whole(&shared.recording, length, cx))
+        {
+            self.source = Source::Whole(bytes);
+        }
+        Poll::Ready(())
+    }
+
     /// The whole body, if it is in memory.
     pub(crate) fn bytes(&self) -> Option<Bytes> {
         match &self.source {

@@ -30,6 +30,8 @@ use std::sync::Arc;
 #[must_use]
 pub struct Routes {
     routes: Arc<Vec<Route>>,
+    /// How many of them, from the first, are the built-in routes of model servers.
+    of_models: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +132,21 @@ impl Routes {
         });
         let route = matching.max_by_key(|route| route.pattern.specificity())?;
         Some((route.repeat, route.traits))
+    }
+
+    /// Says that all of its routes so far are those of model servers.
+    pub(crate) fn of_models(self) -> Self {
+        Self { of_models: self.routes.len(), ..self }
+    }
+
+    pub(crate) fn has_models(&self) -> bool {
+        self.of_models > 0
+    }
+
+    /// Whether it lists a route as one of an API that is not a model server's.
+    pub(crate) fn has_other(&self, method: &Method, path: &str) -> bool {
+        let path = Vec::from_iter(pattern::segments(path));
+        self.routes[self.of_models..].iter().any(|route| route.pattern.matches(method, &path))
     }
 
     /// Adds reads of a model API.
