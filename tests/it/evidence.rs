@@ -287,3 +287,35 @@ async fn a_hedge_needs_a_permit_of_the_throttle() {
         assert_eq!(mock.count(), sent);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_neither_probes_nor_restores_an_endpoint_that_cuts_buffered_bodies() {
+    let inner = servers(|server, request, _| {
+        let end = if server == 0 { Piece::Cut } else { data("}\n\n") };
+        match request.headers().contains_key("accept") {
+            true => status(200).header("content-type", "text/event-stream"),
+            false => status(200).length(10),
+        }
+        .body([data("data: {"), Piece::Wait(100), end])
+    });
+    let client = preset::api().endpoints(Endpoints::ordered(numbered(2))).service(inner);
+    let call = async |n| {
+        let request =
+            if n % 3 == 0 { read().header("accept", "text/event-stream") } else { read() };
+        text(client.request(request).await.unwrap()).await.is_ok()
+    };
+    let served = count(every(secs(1), 600, call).await);
+    assert!(served >= 595, "{served}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_items_start_no_outage_at_a_server_that_is_slower_than_their_retries() {
+    let client = preset::batch().service(servers(|_, request, _| match request.uri().path() {
+        "/bad" => status(502),
+        _ => status(200).after(90_000),
+    }));
+    let (start, urls) = (Instant::now(), ["http://s0/bad", "http://s0/"]);
+    let call = async |n| is_served(&client.request(to("GET", urls[usize::from(n % 50 > 0)])).await);
+    drain(128, 2000, call).await;
+    assert!(start.elapsed() < secs(3000), "{:?}", start.elapsed());
+}

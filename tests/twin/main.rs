@@ -127,8 +127,13 @@ fn is_excused(world: &World, account: usize) -> bool {
 
 fn calls_are_served(world: &World, with: &Run, without: &Run) -> Verdict {
     if let Some(server) = answers_404(world) {
+        // Exempt: a caller's key must pass at home first, so a home that accepts none keeps its calls.
+        if server == world.home {
+            return Ok(());
+        }
         let visits = with.visits.iter().filter(|it| !world.is_odd(world.call(it.call).account));
-        let share = visits.filter(|it| it.server == server && it.met_trouble).count();
+        let lost = visits.filter(|it| with.answers[it.call].is_none());
+        let share = lost.filter(|it| it.server == server && it.met_trouble).count();
         let is_balanced = matches!(world.feature, Feature::List { is_balanced: true, .. });
         let most = world.calls / world.servers.len() + world.calls / 12;
         return ensure(!is_balanced || share <= most, || {

@@ -130,7 +130,7 @@ impl Passage {
         let outage = outage::find(&standings, statuses);
         let survives = |fault: &Fault| {
             values.rules.max_attempts > 1
-                && !fault.is_in_body
+                && !(fault.is_in_body || (fault.breaks_body() && request.asks_for_stream()))
                 && request.may_repeat(values, fault.failure.reach)
         };
         let choice = choice::choose(&Situation {

@@ -8,6 +8,7 @@ use crate::core::schedule::{Rules, Schedule, Terms};
 use crate::layers::request::Original;
 use crate::limits::health::{History, Lesson, Status};
 use std::time::Duration;
+use tokio::time::Instant;
 
 /// A call that has failed this often while others succeeded is taken to fail by itself.
 const FAILS_ALONE_AFTER: u32 = 3;
@@ -27,6 +28,7 @@ pub(super) struct Progress {
     pub(super) is_passed_over: bool,
     /// How often it has failed while others succeeded.
     failed_alone: u32,
+    failing_since: Option<Instant>,
     /// How often it has been rate limited.
     pub(super) rate_limited: u32,
     /// Why the call stops if no endpoint is left.
@@ -43,6 +45,7 @@ impl Progress {
             failure: None,
             is_passed_over: false,
             failed_alone: 0,
+            failing_since: None,
             rate_limited: 0,
             stop: StopReason::Deadline,
         }
@@ -88,6 +91,7 @@ impl Progress {
         History {
             has_failed: self.failure.is_some(),
             failed_here: self.standings[endpoint].failed,
+            failing_since: self.failing_since,
             has_failed_alone: self.failed_alone > 0,
         }
     }
@@ -106,6 +110,7 @@ impl Progress {
     pub(super) fn learn(&mut self, endpoint: usize, lesson: Lesson, failure: Option<Failure>) {
         (self.latest, self.is_passed_over) = (Some(endpoint), false);
         self.failed_alone = self.failed_alone.saturating_add(lesson.failed_alone.into());
+        self.failing_since.take_if(|_| lesson.failed_alone);
         self.rate_limited =
             self.rate_limited.saturating_add(failure.is_some_and(|it| it.rate_limited).into());
     }
@@ -143,6 +148,7 @@ impl Progress {
         statuses: &[Status],
     ) {
         let latest = self.latest.unwrap_or(0);
+        self.failing_since.get_or_insert(caller.now);
         let is_hopeless = self.fails_alone()
             && statuses[latest].failures <= DEGRADED
             && !failure.rate_limited

@@ -1,6 +1,6 @@
 //! A circuit breaker: whether a server, or one account at it, is healthy, in a cooldown or ejected.
 
-use crate::core::failure::Failure;
+use crate::core::{attempts::Cause, error::ErrorKind, failure::Failure};
 use std::ops::Range;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -23,6 +23,13 @@ pub(crate) struct Fault {
     pub(crate) patience: Duration,
     /// Whether it broke a response that had been returned, which no retry can make good.
     pub(crate) is_in_body: bool,
+}
+
+impl Fault {
+    /// Whether it came after a good response head, even if the call could still be retried.
+    pub(crate) fn breaks_body(&self) -> bool {
+        self.is_in_body || self.failure.cause == Cause::Error(ErrorKind::ResponseBody)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +121,7 @@ impl Breaker {
     pub(super) fn answered(&mut self, sent: Instant, is_whole: bool) -> bool {
         self.proven = self.proven.max(Some(sent));
         self.cooldown.take_if(|cooldown| sent > cooldown.start);
-        let ended = self.streak.take_if(|streak| is_whole || !streak.latest.is_in_body);
+        let ended = self.streak.take_if(|streak| is_whole || !streak.latest.breaks_body());
         ended.is_some_and(|streak| streak.ejected.is_some())
     }
 

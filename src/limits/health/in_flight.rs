@@ -51,6 +51,8 @@ pub(crate) struct History {
     pub(crate) has_failed: bool,
     /// When it last failed at this endpoint.
     pub(crate) failed_here: Option<Instant>,
+    /// When it first failed, or last did so alone. A slow server's successes lag behind its latest failure.
+    pub(crate) failing_since: Option<Instant>,
     /// Whether it has failed again although others have succeeded meanwhile.
     pub(crate) has_failed_alone: bool,
 }
@@ -60,7 +62,7 @@ pub(crate) struct History {
 pub(crate) struct Lesson {
     /// Whether the endpoint is now ejected, if that has changed.
     pub(crate) is_ejected: Option<bool>,
-    /// Whether the call failed again, although a request that was sent since its last failure succeeded.
+    /// Whether the call failed again, although a request that was sent after it began to fail has succeeded.
     pub(crate) failed_alone: bool,
 }
 
@@ -192,7 +194,7 @@ impl InFlight {
 fn failed(breaker: &mut Breaker, fault: Fault, history: History) -> Lesson {
     let is_connect = fault.failure.cause == Cause::Error(ErrorKind::Connect);
     let failed_alone =
-        !is_connect && history.failed_here.is_some_and(|at| breaker.proven > Some(at));
+        !is_connect && history.failed_here.is_some() && breaker.proven > history.failing_since;
     let is_fresh = !failed_alone
         && !history.has_failed_alone
         && !history.failed_here.is_some_and(|at| breaker.has_counted(at));
