@@ -166,3 +166,44 @@ pub const ANNOUNCING: [Form; 7] = [
     Form::GitHub,
     Form::Ietf,
 ];
+
+/// Servers whose refusals mislead a throttle, each with its settings drawn at random.
+pub fn misleading(seed: u64) -> Vec<Limit> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
+    let limit = |n: usize| {
+        let (kind, latency) = (MISLEADING[n % MISLEADING.len()], between(0.2, 2.0));
+        let base = Config {
+            hint: (n / MISLEADING.len()) % 2 == 1,
+            ..Config::new(Fault::Nothing, latency)
+        };
+        let noisy = |share| Config { noise: (share, f64::MAX, 429), ..base };
+        let config = match n % MISLEADING.len() {
+            0 => Config { noise_hint: 10.0, ..noisy(0.25).hinted() },
+            1 => noisy(between(0.1, 0.8).min(0.7)),
+            2 => Config { noise_cycle: (10.0, 30.0), ..noisy(0.5) },
+            3 => Config {
+                fault: Fault::Bucket { rate: 35.0, burst: between(5.0, 35.0) },
+                change: (between(5.0, 60.0), 1.0 / 7.0),
+                alternates: true,
+                ..base
+            },
+            4 => Config { poison: (250, base.hint.then_some(between(1.0, 20.0) as u64)), ..base },
+            _ => Config {
+                fault: Fault::Bucket { rate: 40.0, burst: 40.0 },
+                ..noisy(between(0.01, 0.3))
+            },
+        };
+        Limit { kind, config, load: Load::Drain { calls: 10_000, workers: 200, clients: 1 } }
+    };
+    (0..36).map(limit).collect()
+}
+
+pub const MISLEADING: [&str; 6] = [
+    "a quarter refused, with a hint of 10 s",
+    "a steady share refused",
+    "half refused for 10 s in every 30",
+    "a limit that alternates between 35 and 5",
+    "one item in 250 always refused",
+    "a real limit and a share refused",
+];

@@ -43,6 +43,12 @@ impl Run {
         self.calls.iter().filter(|call| !call.ok).count()
     }
 
+    /// When the last call that could succeed ended.
+    pub fn finish(&self, config: &Config) -> f64 {
+        let sound = self.calls.iter().filter(|call| !config.is_poison(call.item));
+        sound.map(|call| call.started + call.took).fold(0.0, f64::max)
+    }
+
     /// The percentage that succeeded, of the calls that started at `from` or later.
     pub fn success(&self, from: f64) -> f64 {
         let calls = || self.calls.iter().filter(|call| call.started >= from);

@@ -139,7 +139,35 @@ fn batches(title: &str, limits: &[Limit], clients: &[Client], target: Target) ->
     drains
 }
 
+/// Prints how much longer the throttle takes than none, where refusals mislead it.
+fn harm(seed: u64) {
+    println!(
+        "\n| Misleading refusals | Calls lost | Refusals a call | Time over no throttle | On target |\n|---|---|---|---|---|"
+    );
+    let limits = limits::misleading(seed);
+    for kind in limits::MISLEADING {
+        let drain = |limit: &Limit| {
+            let [ours, none] = [Client::Batch, Client::Unthrottled]
+                .map(|it| run(it, limit.config, limit.load, SEED));
+            let time = ours.finish(&limit.config) / none.finish(&limit.config);
+            let lost =
+                ours.calls.iter().filter(|call| !call.ok && !limit.config.is_poison(call.item));
+            Drain {
+                lost: 100.0 * lost.count() as f64 / ours.calls.len() as f64,
+                refusals: ours.refusals_per_call(),
+                time,
+            }
+        };
+        row(
+            kind,
+            &Vec::from_iter(limits.iter().filter(|it| it.kind == kind).map(drain)),
+            (f64::MAX, 2.0),
+        );
+    }
+}
+
 fn rate_limits(panels: &mut Vec<Panel>, clients: &[Client], seed: u64) {
+    harm(seed);
     let announcing = limits::providers(&ANNOUNCING, seed);
     batches("Announced limits", &announcing, clients, (0.02, 1.10));
     let silent = || limits::providers(&[Form::SilentBucket, Form::SilentWindow], seed);

@@ -49,9 +49,15 @@ pub struct Config {
     pub network: f64,
     /// From this time on, the limit is multiplied by this factor.
     pub change: (f64, f64),
+    /// The change is undone after as long again, and so on.
+    pub alternates: bool,
     pub sizes: Sizes,
     /// Refuses this share of requests whatever their rate, until this time, with this status.
     pub noise: (f64, f64, u16),
+    /// Those refusals come for the first so many seconds in every so many.
+    pub noise_cycle: (f64, f64),
+    /// Their `Retry-After`, if the server gives hints.
+    pub noise_hint: f64,
     /// Always refuses one item in so many, with this `Retry-After`.
     pub poison: (usize, Option<u64>),
 }
@@ -96,7 +102,10 @@ impl Config {
             latency,
             network: 0.002,
             change: (0.0, 1.0),
+            alternates: false,
             sizes: Sizes::Tiny,
+            noise_cycle: (1.0, 1.0),
+            noise_hint: 1.0,
             noise: (0.0, 0.0, 429),
             poison: (usize::MAX, None),
         }
@@ -147,7 +156,9 @@ impl Server {
     /// Takes from the limit, or says how long until that could succeed.
     pub fn admit(&self, bytes: usize) -> Result<(), f64> {
         let (state, now) = (&mut *self.state.lock().unwrap(), self.now());
-        let factor = if now >= self.config.change.0 { self.config.change.1 } else { 1.0 };
+        let (from, factor) = self.config.change;
+        let phase = if self.config.alternates { now % (2.0 * from) } else { now };
+        let factor = if phase >= from { factor } else { 1.0 };
         let before = std::mem::replace(&mut state.at, now);
         let (limit, wait) = match self.config.fault {
             Fault::Bucket { rate, burst } => {
@@ -193,15 +204,16 @@ impl Server {
     }
 
     pub async fn answer(self, item: usize, bytes: usize) -> Result<Response<String>, Infallible> {
-        let Config { fault, hint, network, noise, poison, .. } = self.config;
+        let Config { fault, hint, network, noise, noise_cycle, noise_hint, poison, .. } =
+            self.config;
         self.state.lock().unwrap().requests.push(self.now());
         wait(network).await;
         let (mut response, at) = (Response::builder(), self.now());
         let whole_seconds = |wait: f64| ("retry-after", wait.ceil().max(1.0) as u64);
         let refusal = if self.config.is_poison(item) {
             Err((429, poison.1.map(|seconds| ("retry-after", seconds))))
-        } else if at < noise.1 && fastrand::f64() < noise.0 {
-            Err((noise.2, hint.then(|| whole_seconds(0.0))))
+        } else if at < noise.1 && at % noise_cycle.1 < noise_cycle.0 && fastrand::f64() < noise.0 {
+            Err((noise.2, hint.then(|| whole_seconds(noise_hint))))
         } else {
             self.admit(bytes).map_err(|wait| match fault {
                 Fault::Provider(_) if hint => {
