@@ -99,12 +99,6 @@ fn drain(calls: usize, workers: usize) -> Load {
     Load::Drain { calls, workers, clients: 1 }
 }
 
-/// When the last call that could succeed ended.
-fn finish(run: &Run, config: &Config) -> f64 {
-    let sound = run.calls.iter().filter(|call| !config.is_poison(call.item));
-    sound.map(|call| call.started + call.took).fold(0.0, f64::max)
-}
-
 /// Checks that the throttle loses no more than chance does, and takes at most `factor` times as long
 /// as no throttle, plus `extra` seconds.
 fn no_harm(config: Config, load: Load, seed: u64, factor: f64, extra: f64) {
@@ -113,7 +107,7 @@ fn no_harm(config: Config, load: Load, seed: u64, factor: f64, extra: f64) {
     let lost = |run: &Run| {
         run.calls.iter().filter(|call| !call.ok && !config.is_poison(call.item)).count()
     };
-    let (time, allowed) = (finish(&ours, &config), finish(&unthrottled, &config));
+    let (time, allowed) = (ours.finish(&config), unthrottled.finish(&config));
     println!(
         "seed {seed}: {time:.0} s, and {allowed:.0} s with no throttle, which lost {}",
         lost(&unthrottled)
@@ -198,6 +192,15 @@ fn an_item_that_is_always_refused_does_no_harm() {
     let healthy = Config::new(Fault::Nothing, 1.0);
     no_harm(Config { poison: (10_000, Some(60)), ..healthy }, drain(10_000, 100), 1, 1.25, 120.0);
     no_harm(Config { poison: (100, None), ..healthy }, drain(10_000, 200), 1, 1.5, 0.0);
+}
+
+#[test]
+fn misleading_refusals_cost_at_most_twice_the_time() {
+    for limit in &limits::misleading(1)[..12] {
+        // A limit that rises for only seconds at a time is not found in time to be used.
+        let factor = if limit.config.alternates { 4.5 } else { 2.0 };
+        no_harm(limit.config, limit.load, 1, factor, 30.0);
+    }
 }
 
 /// `CASES` sets how many mixtures run.

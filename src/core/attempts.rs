@@ -105,6 +105,8 @@ pub enum StopReason {
     /// Every endpoint is down, and either [`fail_fast`](crate::RetryPolicy::fail_fast) is on or
     /// [`outage_wait`](crate::RetryPolicy::outage_wait) has run out.
     CircuitOpen,
+    /// The call could not wait for its turn in the [`Throttle`](crate::Throttle).
+    RateLimited,
 }
 
 impl StopReason {
@@ -120,6 +122,7 @@ impl StopReason {
             Self::BodyNotReplayable => "body_not_replayable",
             Self::Quota => "quota",
             Self::CircuitOpen => "circuit_open",
+            Self::RateLimited => "rate_limited",
         }
     }
 }

@@ -148,10 +148,16 @@ impl<S: Sync> FromRequestParts<S> for Deadline {
     }
 }
 
-/// Answers 504 after a timeout, 503 if the circuit breaker or the retry quota ended the call, and 502
-/// otherwise. The response has no body, so it tells the caller nothing about the upstream.
+/// Answers 504 after a timeout, 429 with `Retry-After` if the throttle turned the call away, 503 if the
+/// circuit breaker or the retry quota ended it, and 502 otherwise. The response has no body, so it tells the
+/// caller nothing about the upstream.
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
+        if self.kind() == ErrorKind::RateLimited {
+            let seconds = self.retry_after().unwrap_or_default().as_secs_f64().ceil().max(1.0);
+            let hint = [(http::header::RETRY_AFTER, seconds.to_string())];
+            return (StatusCode::TOO_MANY_REQUESTS, hint).into_response();
+        }
         let status = match (self.kind(), self.attempts().stop_reason()) {
             _ if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
             (ErrorKind::CircuitOpen, _) | (_, StopReason::CircuitOpen | StopReason::Quota) => {

@@ -120,6 +120,7 @@ fn to_status(error: impl Into<BoxError>) -> Status {
     let code = match (ours.kind(), chain(ours).find_map(|error| error.downcast_ref::<Status>())) {
         _ if ours.is_timeout() => Code::DeadlineExceeded,
         (_, Some(status)) => status.code(),
+        (ErrorKind::RateLimited, None) => Code::ResourceExhausted,
         (ErrorKind::RequestBody, None) => Code::Internal,
         _ => Code::Unavailable,
     };

@@ -131,8 +131,11 @@ impl Original {
     }
 
     pub(crate) fn demand(&self, priority: Priority) -> Demand {
-        if let Some(&TokenCost(tokens)) = self.head.extensions.get() {
-            return Demand::new(tokens as f64, 0.0, priority);
+        if let Some(&cost) = self.head.extensions.get::<TokenCost>() {
+            return Demand::stated(cost, priority);
+        }
+        if providers::counts_tokens(self.head.uri.path()) {
+            return Demand::new(0.0, 0.0, priority);
         }
         let input = self.bytes().map_or(0.0, |body| prompt::input_tokens(body));
         Demand::new(input, self.prompt().map_or(0.0, |prompt| prompt.max_output), priority)

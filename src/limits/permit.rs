@@ -20,8 +20,15 @@ impl Permit {
     }
 
     /// Ready when the throttle has decided, and at once if there is none.
-    pub(crate) fn poll_admit(&self, cx: &mut Context<'_>) -> Poll<Admission> {
-        self.ticket.as_ref().map_or(Poll::Ready(Admission::Granted), |ticket| ticket.poll_admit(cx))
+    pub(crate) fn poll_admit(&self, cx: &mut Context<'_>, now: Instant) -> Poll<Admission> {
+        self.ticket
+            .as_ref()
+            .map_or(Poll::Ready(Admission::Granted), |ticket| ticket.poll_admit(cx, now))
+    }
+
+    /// Says whether the attempt may still be sent `now`.
+    pub(crate) fn confirm(&self, now: Instant) -> bool {
+        self.ticket.as_ref().is_none_or(|ticket| ticket.confirm(now))
     }
 }
 

@@ -3,23 +3,21 @@
 use lru::LruCache;
 use std::hash::{BuildHasher, Hash, RandomState};
 
-/// Beyond this many keys, the one that was used longest ago is forgotten.
-const MAX_KEYS: usize = 4096;
-
-/// Holds only a keyed hash of each key, so a key's length and its secrets do not matter.
-pub(crate) struct Table<V> {
+/// Holds only a keyed hash of each key, so a key's length and its secrets do not matter. Beyond
+/// `MAX_KEYS`, the key that was used longest ago is forgotten.
+pub(crate) struct Table<V, const MAX_KEYS: usize = 4096> {
     entries: LruCache<u64, V>,
     hasher: RandomState,
 }
 
-impl<V> Default for Table<V> {
+impl<V, const MAX_KEYS: usize> Default for Table<V, MAX_KEYS> {
     fn default() -> Self {
         // `LruCache::new` would allocate for all its keys at once.
         Self { entries: LruCache::unbounded(), hasher: RandomState::new() }
     }
 }
 
-impl<V> Table<V> {
+impl<V, const MAX_KEYS: usize> Table<V, MAX_KEYS> {
     pub(crate) fn id(&self, key: impl Hash) -> u64 {
         self.hasher.hash_one(key)
     }
@@ -39,6 +37,13 @@ impl<V> Table<V> {
         self.entries.pop(&id)
     }
 
+    /// Forgets the keys that were used longest ago, for as long as they are stale.
+    pub(crate) fn forget_stale(&mut self, is_stale: impl Fn(&V) -> bool) {
+        while self.entries.peek_lru().is_some_and(|(_, value)| is_stale(value)) {
+            self.entries.pop_lru();
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -54,11 +59,11 @@ mod tests {
 
     #[test]
     fn a_million_keys_leave_only_the_recent_ones() {
-        let mut table = Table::default();
+        let mut table = Table::<_>::default();
         for id in 0..1_000_000 {
             table.entry(id, || id);
             table.entry(0, || unreachable!("a key in use is kept"));
         }
-        assert_eq!(table.values().count(), MAX_KEYS);
+        assert_eq!(table.values().count(), 4096);
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the limits that a response announces. Values that make no sense are ignored.
 
 use super::hint;
+use crate::core::digest::digest;
 use crate::limits::throttle::{Reading, Reset, Unit};
 use http::HeaderMap;
 use http::header::DATE;
@@ -55,6 +56,9 @@ const COMMON: [LimitHeaders; 2] = [
     limit_headers!("ratelimit-" * "", Requests, window),
 ];
 
+/// The headers that say which of several limits the others are about.
+const SCOPES: [&str; 2] = ["x-ratelimit-resource", "x-ratelimit-bucket"];
+
 pub(crate) fn read<'a>(
     headers: &HeaderMap,
     known: impl Iterator<Item = &'a LimitHeaders>,
@@ -96,9 +100,12 @@ fn seconds(text: &str) -> Option<f64> {
 
 fn triple(headers: &HeaderMap, form: LimitHeaders) -> Option<Reading> {
     let [limit, remaining, reset] = form.names;
+    let left = amount(text(headers, remaining)?)?;
+    let scope = SCOPES.iter().find_map(|&name| headers.get(name)).map_or(0, |it| digest([it]));
     Some(Reading {
-        remaining: amount(text(headers, remaining)?)?,
+        remaining: left,
         name: remaining.into(),
+        scope,
         unit: form.unit,
         limit: text(headers, limit).and_then(amount),
         reset: text(headers, reset).and_then(|text| self::reset(headers, text)),
@@ -160,7 +167,8 @@ fn ietf(headers: &HeaderMap) -> impl Iterator<Item = Reading> {
         parameter(policy, &["qu"])
             .is_none_or(|unit| unit.trim_matches('"').starts_with("request"))
             .then_some(Reading {
-                name: format!("ratelimit {name:.32}"),
+                name: format!("ratelimit {name:.32}").into(),
+                scope: 0,
                 unit: Unit::Requests,
                 limit: parameter(item, &["limit"]).or(parameter(policy, &["q"])).and_then(amount),
                 remaining: amount(parameter(item, &["r", "remaining"])?)?,

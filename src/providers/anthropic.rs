@@ -19,11 +19,21 @@ pub(super) const PROVIDER: Provider = Provider {
     is_opening,
     inspect,
     limits: &[
-        limit_headers!("anthropic-ratelimit-requests-" * "", Requests, bucket),
+        limit_headers!("anthropic-ratelimit-requests-" * "", Requests, bucket, Seconds(60.0)),
         // Output is charged as it is produced, whatever `max_tokens` allows.
-        limit_headers!("anthropic-ratelimit-tokens-" * "", InputTokens, bucket),
-        limit_headers!("anthropic-ratelimit-input-tokens-" * "", InputTokens, bucket),
-        limit_headers!("anthropic-ratelimit-output-tokens-" * "", OutputTokens, bucket),
+        limit_headers!("anthropic-ratelimit-tokens-" * "", InputTokens, bucket, Seconds(60.0)),
+        limit_headers!(
+            "anthropic-ratelimit-input-tokens-" * "",
+            InputTokens,
+            bucket,
+            Seconds(60.0)
+        ),
+        limit_headers!(
+            "anthropic-ratelimit-output-tokens-" * "",
+            OutputTokens,
+            bucket,
+            Seconds(60.0)
+        ),
     ],
     ..Provider::NONE
 };

@@ -122,6 +122,13 @@ pub(crate) fn streams(path: &str) -> bool {
     MODELS.iter().flat_map(|provider| provider.streams).any(|end| path.ends_with(end))
 }
 
+/// Whether a request on this path only counts tokens. That spends none, and has a rate limit of its own.
+pub(crate) fn counts_tokens(path: &str) -> bool {
+    ["/count_tokens", ":countTokens", "/count-tokens", "/input_tokens"]
+        .iter()
+        .any(|end| path.ends_with(end))
+}
+
 /// What a request asks of a model server.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Task {

@@ -74,8 +74,12 @@ pub(super) const PROVIDER: Provider = Provider {
     ..Provider::NONE
 };
 
-/// A plan's usage limit ends when its error says, which may be days away.
 fn inspect(reply: &ErrorReply<'_>, findings: &mut Findings) {
+    // Only the message tells a request that is larger than the whole limit from one that has to wait.
+    let message = reply.json["error"]["message"].as_str().unwrap_or_default();
+    findings.permanent |= reply.status == 429 && message.starts_with("Request too large for ");
+
+    // A plan's usage limit ends when its error says, which may be days away.
     let names_it = |error: &&Map<_, Value>| {
         ["type", "code"]
             .iter()

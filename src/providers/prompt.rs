@@ -124,6 +124,12 @@ impl Prompt {
                     prompt.max_output =
                         prompt.max_output.max(text.parse::<u32>().map_or(0.0, f64::from));
                 }
+                "inferenceConfig" | "generationConfig" => {
+                    let limits = json::fields(text.as_bytes(), ["maxTokens", "maxOutputTokens"]);
+                    let limit = limits.into_iter().flatten().next();
+                    let limit = limit.and_then(|text| serde_json::from_slice::<u32>(text).ok());
+                    prompt.max_output = limit.map_or(prompt.max_output, f64::from);
+                }
                 // A stored prompt brings tools of its own.
                 "prompt" => prompt.is_stored = text.starts_with('{'),
                 "background" => prompt.is_background = text == "true",

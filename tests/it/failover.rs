@@ -487,9 +487,10 @@ async fn a_call_that_was_not_polled_for_its_turn_may_again_take_any_endpoint() {
     client.request(read()).await.unwrap();
     let mut paused = Box::pin(client.request(read()));
     tokio::time::timeout(secs(1), &mut paused).await.unwrap_err();
-    // Meanwhile the first endpoint spends its allowance on the call, and the second regains its own.
+    // Meanwhile the first endpoint spends its allowance on the call, and gets that back when it is polled.
     sleep(secs(689)).await;
-    assert_eq!((answered(&paused.await), mock.now()), (Some(1), 700_000));
+    assert_eq!((answered(&paused.await), mock.now()), (Some(0), 700_000));
+    assert_eq!((answered(&client.request(read()).await), mock.now()), (Some(1), 700_000));
 }
 
 #[tokio::test(start_paused = true)]

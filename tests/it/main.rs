@@ -8,6 +8,7 @@ mod architecture;
 mod axum_deadline;
 mod backoff;
 mod buffering;
+mod claims;
 mod composing;
 #[cfg(feature = "serde")]
 mod config;
@@ -21,6 +22,7 @@ mod invariants;
 mod mobility;
 #[cfg(feature = "async-openai")]
 mod openai_client;
+mod overload;
 mod presets;
 mod proxies;
 mod redirects;

@@ -169,12 +169,15 @@ async fn heartbeats_alone_end_with_the_budget_or_the_first_content_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_limit_in_a_stream_is_obeyed_and_reaches_the_throttle() {
-    let mock = Mock::new([stream([data(OVERLOADED)]).hint("30"), stream([data(TOKEN)])]);
+    let refusal = stream([data(OVERLOADED)]).hint("30");
+    let mock = Mock::new([refusal.clone(), refusal, stream([data(TOKEN)])]);
     let client = llm().throttle(Throttle::new()).service(mock.clone());
-    tokio::spawn(client.request(chat()));
-    tokio::time::sleep(secs(1)).await;
+    for _ in 0..2 {
+        tokio::spawn(client.request(chat()));
+        tokio::time::sleep(secs(1)).await;
+    }
     client.request(chat()).await.unwrap();
-    assert!(mock.times()[1] >= 30_000, "{:?}", mock.times());
+    assert!(mock.times()[2] >= 30_000, "{:?}", mock.times());
 }
 
 #[tokio::test(start_paused = true)]

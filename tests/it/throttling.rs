@@ -74,13 +74,21 @@ async fn a_known_concurrency_holds_and_a_cancelled_attempt_frees_its_slot() {
     assert_eq!(mock.times(), [0, 0, 300, 1000]);
 }
 
+/// A server that tells two calls to wait for 30 s, the second being the test of the first one's hint.
+fn refuses_twice() -> Mock {
+    let refusal = status(429).hint("30").after(100);
+    Mock::new([refusal.clone(), refusal, status(200)])
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_hint_holds_back_every_policy_on_that_key_and_no_other_key() {
-    let (mock, throttle) = (Mock::new([status(429).hint("30"), status(200)]), Throttle::new());
+async fn a_confirmed_hint_holds_back_every_policy_on_that_key_and_no_other_key() {
+    let (mock, throttle) = (refuses_twice(), Throttle::new());
     let client =
         || paced(throttle.clone()).key_by(|head| head.uri.path().into()).service(mock.clone());
-    tokio::spawn(client().request(request("POST /tenant-a")));
-    sleep(secs(1)).await;
+    for _ in 0..2 {
+        tokio::spawn(client().request(request("POST /tenant-a")));
+        sleep(ms(500)).await;
+    }
     client().request(request("POST /tenant-b")).await.unwrap();
     assert_eq!(mock.now(), 1000);
     client().request(request("POST /tenant-a")).await.unwrap();
@@ -88,7 +96,7 @@ async fn a_hint_holds_back_every_policy_on_that_key_and_no_other_key() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hint_over_the_ceiling_holds_nobody() {
+async fn a_hint_that_the_next_call_does_not_get_holds_nobody() {
     let mock = Mock::new([status(429).hint("99999"), status(200)]);
     let client = preset::batch().service(mock.clone());
     client.request(get()).await.unwrap();
@@ -103,7 +111,8 @@ async fn a_waiter_whose_deadline_cannot_be_met_fails_at_once_and_was_never_sent(
     let queue = tokio::spawn(join_all((0..10).map(|_| client.request(post()))));
     sleep(ms(1)).await;
     let error = client.request(post().with(Deadline::after(secs(5)))).await.unwrap_err();
-    assert_eq!((error.kind(), mock.now()), (ErrorKind::DeadlineExceeded, 1));
+    assert_eq!((error.kind(), mock.now()), (ErrorKind::RateLimited, 1));
+    assert_eq!(error.retry_after().unwrap().as_secs_f64().round(), 9.0);
     assert_eq!((error.attempts().count(), error.attempts().may_have_run()), (0, false));
     client.request(post().with(Deadline::after(secs(12)))).await.unwrap();
     queue.await.unwrap();
@@ -111,12 +120,13 @@ async fn a_waiter_whose_deadline_cannot_be_met_fails_at_once_and_was_never_sent(
 
 #[tokio::test(start_paused = true)]
 async fn a_new_cooldown_fails_the_waiters_that_cannot_outlast_it() {
-    let mock = Mock::new([status(429).hint("30").after(100), status(200)]);
+    let refusal = status(429).hint("30").header("ratelimit", "limit=9, remaining=0, reset=30");
+    let mock = Mock::new([refusal.after(100), status(200)]);
     let client = paced(Throttle::new().rate(1.0)).service(mock.clone());
     let patient = tokio::spawn(join_all([client.request(post()), client.request(post())]));
     sleep(ms(1)).await;
-    client.request(post().with(Deadline::after(secs(9)))).await.unwrap_err();
-    assert_eq!(mock.now(), 100);
+    let error = client.request(post().with(Deadline::after(secs(9)))).await.unwrap_err();
+    assert_eq!((error.retry_after().unwrap().as_secs(), mock.now()), (31, 100));
     assert!(patient.await.unwrap().iter().all(|outcome| tally(outcome).1 == StopReason::Success));
 }
 
@@ -271,13 +281,15 @@ async fn each_model_has_its_own_limit() {
         .into_iter()
         .chain([["a", "b"].map(in_body)])
     {
-        let mock = Mock::new([status(429).hint("30"), status(200)]);
+        let mock = refuses_twice();
         let client = preset::batch().service(mock.clone());
-        tokio::spawn(client.request(limited.clone()));
-        sleep(secs(1)).await;
+        for _ in 0..2 {
+            tokio::spawn(client.request(limited.clone()));
+            sleep(ms(500)).await;
+        }
         client.request(other).await.unwrap();
         client.request(limited).await.unwrap();
-        assert!(mock.times()[1] == 1000 && mock.times()[2] >= 30_000);
+        assert!(mock.times()[2] == 1000 && mock.times()[3] >= 30_000);
     }
 }
 
@@ -301,6 +313,7 @@ async fn tokens_are_estimated_from_the_text_and_the_output_limit() {
     for (body, tokens) in [
         (format!(r#"{{"input":"{}"}}"#, "word ".repeat(800)), 1003.0),
         (r#"{"max_tokens":500}"#.into(), 504.0),
+        (r#"{"inferenceConfig":{"maxTokens":500}}"#.into(), 509.0),
         (format!(r#"{{"url":"data:image/png;base64,{image}"}}"#), 1002.0),
         (format!("--multipart\r\n{image}"), 0.0),
     ] {
@@ -447,6 +460,74 @@ async fn a_request_that_can_never_fit_is_not_retried() {
             preset::batch().service(Mock::new([announcing(status(429), &headers), status(200)]));
         assert_eq!(tally(&client.request(post().with(TokenCost(tokens))).await).0, count);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_server_can_say_that_an_estimate_never_fits() {
+    let headers = [("x-ratelimit-limit-tokens", "1000"), ("x-ratelimit-remaining-tokens", "1000")];
+    let prompt = || post().map(|_| format!(r#"{{"input":"{}"}}"#, "word ".repeat(5000)));
+    for (message, count) in [("Overloaded", 2), ("Request too large for gpt-4o on tokens", 1)] {
+        let refusal = status(429).text(&format!(r#"{{"error":{{"message":"{message}"}}}}"#));
+        let mock = Mock::new([announcing(refusal, &headers), status(200)]);
+        assert_eq!(tally(&preset::batch().service(mock).request(prompt()).await).0, count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn counting_tokens_spends_none_and_has_a_limit_of_its_own() {
+    let spent = status(200).header("ratelimit", "limit=9, remaining=0, reset=30");
+    let (mock, throttle) =
+        (Mock::new([spent, status(200)]), Throttle::new().max_tokens(900, secs(60)));
+    let client = paced(throttle).service(mock.clone());
+    for path in ["/v1/messages/count_tokens", "/v1/messages"] {
+        let body = r#"{"model":"m","messages":[],"max_tokens":800}"#;
+        client.request(request(&format!("POST {path}")).map(|_| body.to_owned())).await.unwrap();
+    }
+    assert_eq!(mock.times(), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_wait_for_the_inner_service_do_not_leave_together() {
+    for (limit, period, first, most) in [(10, 1000, 20_000, 45_000), (200, 3_600_000, 100, 9000)] {
+        let slow = vec![status(200).after(first); 4];
+        let mock = Mock::new([slow, vec![status(200).after(1)]].concat());
+        let inner = tower::limit::ConcurrencyLimit::new(mock.clone(), 4);
+        let client = paced(Throttle::new().max_requests(limit as u64, ms(period))).service(inner);
+        join_all((0..200).map(|_| tokio::spawn(client.request(get())))).await;
+        assert!(mock.times().windows(limit + 1).all(|run| run[limit] - run[0] >= period));
+        assert!(mock.count() == 200 && mock.now() < most, "{}", mock.now());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_thousand_keys_keep_their_limits() {
+    let throttle = Throttle::new().max_requests(1, secs(3600));
+    let preset = preset::api().throttle(throttle).key_by(|head| head.uri.path().into());
+    let client = preset.service(tower::service_fn(|_| status(200).play()));
+    for key in 0..100_000 {
+        client.request(request(&format!("GET /{key}"))).await.unwrap();
+    }
+    assert_eq!(client.request(request("GET /0")).await.unwrap_err().kind(), ErrorKind::RateLimited);
+}
+
+#[test]
+fn threads_with_runtimes_of_their_own_share_a_throttle() {
+    let preset = paced(Throttle::new().max_requests(4, ms(10)));
+    let (done, finished) = std::sync::mpsc::channel();
+    let threads = Vec::from_iter((1..=8).map(|calls| {
+        let (client, done) = (preset.clone().service(Mock::new([status(200)])), done.clone());
+        std::thread::spawn(move || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            runtime
+                .block_on(async { join_all((0..calls * 3).map(|_| client.request(get()))).await });
+            done.send(()).unwrap();
+            // The runtime lives on, but nothing drives it.
+            runtime
+        })
+    }));
+    assert!((0..8).all(|_| finished.recv_timeout(secs(60)).is_ok()));
+    drop(threads);
 }
 
 #[tokio::test(start_paused = true)]

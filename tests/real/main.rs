@@ -4,6 +4,7 @@
 mod support;
 
 mod chroma;
+mod fleet;
 mod large;
 mod nginx;
 mod process;

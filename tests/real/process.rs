@@ -28,8 +28,16 @@ pub struct Process(Child);
 impl Process {
     /// Stops it with SIGSTOP, so that it accepts connections and answers nothing.
     pub fn freeze(&self) {
-        let stop = format!("kill -STOP {}", self.0.id());
-        assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+        self.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// Runs an installed program in `folder`, where its log goes too.

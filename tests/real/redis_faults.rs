@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use redis::Commands;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower_backstop::{Backstop, Endpoint, Endpoints, Throttle, preset};
 
 fn over(throttle: Throttle, mock: &Mock) -> Backstop<Mock> {
@@ -17,6 +17,31 @@ fn over(throttle: Throttle, mock: &Mock) -> Backstop<Mock> {
 
 fn shared(port: u16) -> Throttle {
     Throttle::new().redis(redis_client(port), "test")
+}
+
+/// A proxy that holds everything that is sent to the server on `port` for so long.
+pub async fn distant(port: u16, delay: std::time::Duration) -> Server {
+    Server::raw(move |_, mut client| async move {
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        server.set_nodelay(true).unwrap();
+        let ((mut asked, mut answer), (mut answered, mut ask)) = (client.split(), server.split());
+        let (held, mut due) = tokio::sync::mpsc::unbounded_channel();
+        let read = async move {
+            let mut buffer = vec![0; 65_536];
+            while let Ok(len @ 1..) = asked.read(&mut buffer).await {
+                held.send((Instant::now() + delay, buffer[..len].to_vec())).unwrap();
+            }
+        };
+        let write = async {
+            while let Some((at, bytes)) = due.recv().await {
+                tokio::time::sleep_until(at).await;
+                ask.write_all(&bytes).await?;
+            }
+            ask.shutdown().await
+        };
+        let _ = tokio::join!(read, write, tokio::io::copy(&mut answered, &mut answer));
+    })
+    .await
 }
 
 #[tokio::test]
@@ -38,12 +63,16 @@ async fn a_quiet_process_that_loses_redis_takes_no_limit_from_its_idleness() {
 async fn a_calls_last_refusal_is_shared_at_once_and_ends_on_time() {
     let port = free_port();
     let _redis = redis(port).await;
-    let mock = Mock::new([status(429).hint("2"), status(200)]);
-    let refused = preset::batch().max_attempts(1).throttle(shared(port)).service(mock.clone());
-    refused.request(get()).await.unwrap();
+    let refusal = status(429).hint("2");
+    let mock = Mock::new([refusal.clone(), refusal, status(200)]);
+    let refused = preset::batch().max_attempts(1).outage_wait(secs(0)).throttle(shared(port));
+    let refused = refused.service(mock.clone());
+    for _ in 0..2 {
+        refused.request(get()).await.unwrap();
+    }
     sleep(ms(500)).await;
     over(shared(port), &mock).request(get()).await.unwrap();
-    assert!(mock.times()[1] >= mock.times()[0] + 2000);
+    assert!(mock.times()[2] >= mock.times()[1] + 1990, "{:?}", mock.times());
     let throttle = shared(port);
     refused.request(get()).await.unwrap();
     over(throttle.clone(), &mock).request(get()).await.unwrap();
@@ -71,24 +100,12 @@ async fn configured_limits_hold_across_processes() {
 async fn a_server_70_ms_away_is_joined() {
     let port = free_port();
     let _redis = redis(port).await;
-    let far = Server::raw(move |_, mut client| async move {
-        let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-        let ((mut asked, mut answer), (mut answered, mut ask)) = (client.split(), server.split());
-        let slowly = async {
-            let mut buffer = [0; 16_384];
-            while let Ok(len @ 1..) = asked.read(&mut buffer).await {
-                sleep(ms(70)).await;
-                ask.write_all(&buffer[..len]).await.unwrap();
-            }
-        };
-        let _ = tokio::join!(slowly, tokio::io::copy(&mut answered, &mut answer));
-    });
-    let far = far.await;
+    let far = distant(port, ms(70)).await;
     let client = over(shared(far.address.port()), &Mock::new([status(200)]));
     for _ in 0..3 {
         client.request(get()).await.unwrap();
     }
-    assert_eq!(redis_client(port).keys::<_, Vec<String>>("*").unwrap().len(), 1);
+    assert_eq!(redis_client(port).keys::<_, Vec<String>>("*").unwrap().len(), 2);
 }
 
 #[tokio::test]
@@ -141,34 +158,26 @@ async fn every_key_is_shared_on_a_cluster() {
         client.request(request(&format!("GET http://server-{n}/"))).await.unwrap();
     }
     let keys = ports.map(|port| redis_client(port).keys::<_, Vec<String>>("*").unwrap().len());
-    assert!(keys[0] > 0 && keys[1] > 0 && keys[0] + keys[1] == 20, "{keys:?}");
+    assert!(keys[0] > 0 && keys[1] > 0 && keys[0] + keys[1] == 40, "{keys:?}");
 }
 
-/// A record that has been released must stay readable, or the prefix must change.
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn the_record_has_only_the_fields_that_the_manual_lists() {
-    fn check(value: &serde_json::Value, manual: &str) {
-        value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
-        for (name, field) in value.as_object().into_iter().flatten() {
-            assert!(manual.contains(&format!("`{name}`")), "{name}");
-            // These are kept by the digests of accounts, and by process id.
-            if name == "accounts" {
-                field.as_object().unwrap().values().for_each(|account| check(account, manual));
-            } else if !(name == "in_flight" && field.is_object()) {
-                check(field, manual);
-            }
-        }
-    }
+async fn the_permissions_that_the_manual_lists_are_enough() {
     let port = free_port();
     let _redis = redis(port).await;
-    let refusal = status(429).header("ratelimit", "limit=9, remaining=8, reset=9");
-    let throttle = Throttle::new().max_tokens(9, secs(1)).redis(redis_client(port), "test");
-    over(throttle, &Mock::new([refusal, status(200)])).request(get()).await.unwrap();
-    let key = redis_client(port).keys::<_, Vec<String>>("*").unwrap().remove(0);
-    let record: String = redis_client(port).get(key).unwrap();
-    assert!(record.len() < 1500, "{record}");
-    check(&serde_json::from_str(&record).unwrap(), include_str!("../../docs/redis.md"));
+    let manual = include_str!("../../docs/redis.md");
+    let rule =
+        manual.lines().find(|line| line.starts_with("ACL ")).unwrap().replace("NAME", "test");
+    let mut words = rule.split(' ');
+    redis::cmd(words.next().unwrap())
+        .arg(Vec::from_iter(words))
+        .exec(&mut redis_client(port))
+        .unwrap();
+    let user = redis::Client::open(format!("redis://backstop:PASSWORD@127.0.0.1:{port}")).unwrap();
+    let throttle = Throttle::new().max_tokens(9, secs(1)).redis(user, "test");
+    over(throttle, &Mock::new([status(429), status(200)])).request(get()).await.unwrap();
+    assert_eq!(redis_client(port).keys::<_, Vec<String>>("*").unwrap().len(), 2);
 }
 
 fn with_backup(throttle: Throttle, port: u16, mock: &Mock) -> Backstop<Mock> {

@@ -90,7 +90,7 @@ async fn processes_share_one_pace() {
     let port = free_port();
     let _redis = redis(port).await;
     assert!(batch("processes_share_one_pace", port, async {}).await <= 0.1);
-    let [key] = &keys(port)[..] else { panic!("one key") };
+    let [key, _] = &keys(port)[..] else { panic!("a record for the key, and one for its account") };
     assert!(key.starts_with("backstop:v3:test:") && !key.contains("secret"));
     assert!((1..=400).contains(&redis_client(port).ttl::<_, i64>(key).unwrap()));
 }
@@ -111,7 +111,7 @@ async fn no_call_is_lost_while_redis_is_down_and_processes_rejoin() {
     };
     let name = "no_call_is_lost_while_redis_is_down_and_processes_rejoin";
     assert!(batch(name, port, restart).await <= 0.1);
-    assert_eq!(keys(port).len(), 1);
+    assert_eq!(keys(port).len(), 2);
 }
 
 #[tokio::test]
@@ -119,21 +119,30 @@ async fn no_call_is_lost_while_redis_is_down_and_processes_rejoin() {
 async fn a_cooldown_is_shared_and_a_corrupt_value_is_replaced() {
     let port = free_port();
     let _redis = redis(port).await;
-    let mock = Mock::new([status(429).hint("2"), status(200)]);
+    let refusal = status(429).hint("2");
+    let mock = Mock::new([refusal.clone(), refusal, status(200)]);
     let process = || {
         preset::batch()
             .throttle(Throttle::new().redis(redis_client(port), "test"))
             .service(mock.clone())
     };
-    timeout(secs(1), process().request(get())).await.unwrap_err();
+    for _ in 0..2 {
+        timeout(ms(500), process().request(get())).await.unwrap_err();
+    }
     process().request(get()).await.unwrap();
-    assert!(mock.times()[1] >= 2000, "{:?}", mock.times());
+    assert!(mock.times()[2] >= mock.times()[1] + 1990, "{:?}", mock.times());
 
-    let key = &keys(port)[0];
+    let key = &keys(port).into_iter().max_by_key(String::len).unwrap();
     let value: String = redis_client(port).get(key).unwrap();
-    let mut far_future: serde_json::Value = serde_json::from_str(&value).unwrap();
-    far_future["allowance"]["accounts"]["0"]["pace"]["cooldown_until"][1] = 1e300.into();
-    for corrupt in ["not json".into(), far_future.to_string()] {
+    let far_future =
+        value.replace(r#"cooldown_until\":["#, r#"cooldown_until\":[1e300,1e300],\"x\":["#);
+    assert_ne!(far_future, value);
+    for corrupt in [
+        "not json".into(),
+        "[]".into(),
+        r#"{"logs":{},"totals":{"requests":"x"}}"#.into(),
+        far_future,
+    ] {
         redis_client(port).set::<_, _, ()>(key, &corrupt).unwrap();
         timeout(secs(20), process().request(get())).await.unwrap().unwrap();
         assert_ne!(redis_client(port).get::<_, String>(key).unwrap(), corrupt);

@@ -4,6 +4,7 @@
 mod body;
 pub mod endpoints;
 pub mod grpc;
+pub mod limited;
 mod mock;
 pub mod net;
 

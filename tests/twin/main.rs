@@ -2,8 +2,7 @@
 //! without it, or give it a different one.
 //!
 //! It draws a world at random, makes the same calls in it with and without one feature, and compares
-//! what each caller got. `CASES` sets how many seeds run, and `SEED` the first. `HAZARDS=all` adds the
-//! hazards that the crate does not withstand yet.
+//! what each caller got. `CASES` sets how many seeds run, and `SEED` the first.
 
 mod run;
 mod servers;
@@ -18,9 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use world::{Base, Configured, Feature, Hazard, Kind, Load, Oddity, Trouble, World};
 
-/// The hazards that every run includes, and those that it includes only when asked.
-const WITHSTOOD: &[Hazard] = &[Hazard::StoredState, Hazard::RevokedKey, Hazard::StreamedPrompts];
-const OPEN: &[Hazard] = &[
+const HAZARDS: &[Hazard] = &[
+    Hazard::StoredState,
+    Hazard::RevokedKey,
+    Hazard::StreamedPrompts,
     Hazard::Overload,
     Hazard::RefusedAccount,
     Hazard::LyingHeaders,
@@ -215,11 +215,7 @@ fn no_feature_does_harm() {
     let number =
         |name, default| std::env::var(name).map_or(default, |it: String| it.parse().unwrap());
     let first: u64 = number("SEED", 0);
-    let hazards = match std::env::var("HAZARDS") {
-        Ok(_) => [WITHSTOOD, OPEN].concat(),
-        Err(_) => WITHSTOOD.into(),
-    };
-    let worlds = (first..first + number("CASES", 48)).map(|seed| World::draw(seed, &hazards));
+    let worlds = (first..first + number("CASES", 48)).map(|seed| World::draw(seed, HAZARDS));
     let harms = worlds.filter_map(|world| Some(format!("{}\n  {world:?}", case(&world).err()?)));
     let harms = Vec::from_iter(harms);
     assert!(harms.is_empty(), "{} worlds are harmed:\n{}", harms.len(), harms.join("\n"));
@@ -229,7 +225,7 @@ fn no_feature_does_harm() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn every_call_ends_safely_on_several_threads() {
     for seed in 0..40 {
-        let mut world = World::draw(seed, WITHSTOOD);
+        let mut world = World::draw(seed, HAZARDS);
         (world.latency, world.load, world.calls) = (ms(1), Load::Workers(32), 200);
         (world.base, world.oddity, world.limit) = (Base::Api, Oddity::Nothing, None);
         if let Feature::Throttle(Configured::PerSecond(requests)) = &mut world.feature {

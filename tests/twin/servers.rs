@@ -167,8 +167,12 @@ impl Servers {
                 state.hinted.push(visit.call);
                 return Err(status(429).hint("600"));
             }
-            Some(Hazard::RandomRefusals) if fastrand::u8(..4) == 0 => {
-                return Err(status(429).hint("10"));
+            Some(Hazard::RandomRefusals) => {
+                // Each attempt of a call has the same luck in both runs.
+                let attempt = state.visits.iter().filter(|it| it.call == visit.call).count();
+                if fastrand::Rng::with_seed((visit.call * 1000 + attempt) as u64).u8(..4) == 0 {
+                    return Err(status(429).hint("10"));
+                }
             }
             _ => {}
         }

@@ -23,6 +23,9 @@ pub enum ErrorKind {
     /// The request was not sent, because every endpoint is down and
     /// [`fail_fast`](crate::RetryPolicy::fail_fast) is on, or the wait for them has run out.
     CircuitOpen,
+    /// The call was not sent, because it could not wait for its turn in the [`Throttle`](crate::Throttle).
+    /// [`Error::retry_after`](crate::Error::retry_after) says how far off that was.
+    RateLimited,
 }
 
 impl fmt::Display for ErrorKind {
@@ -32,6 +35,7 @@ impl fmt::Display for ErrorKind {
             Self::AttemptTimeout => "attempt timed out",
             Self::IdleTimeout => "response body stalled",
             Self::CircuitOpen => "circuit breaker is open",
+            Self::RateLimited => "turned away by the throttle",
             Self::Connect => "could not connect",
             Self::Transport => "request failed",
             Self::RequestBody => "request body failed",

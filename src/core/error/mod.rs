@@ -30,6 +30,7 @@ struct Inner {
     previous: Option<Cause>,
     attempts: Attempts,
     is_unsent: bool,
+    retry_after: Option<Duration>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -60,6 +61,17 @@ impl Error {
     /// whose body failed, it is the status of that response.
     pub fn previous(&self) -> Option<Cause> {
         self.0.previous
+    }
+
+    /// Returns how long to wait before calling again, if the kind is [`ErrorKind::RateLimited`].
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    pub(crate) fn rate_limited(retry_after: Option<Duration>) -> Self {
+        let mut error = Self::new(ErrorKind::RateLimited);
+        error.0.retry_after = retry_after;
+        error
     }
 
     /// Finds this crate's error inside another error.
@@ -97,6 +109,7 @@ impl Error {
             previous: None,
             attempts: Self::UNCOUNTED,
             is_unsent: false,
+            retry_after: None,
             source: None,
         }))
     }
@@ -161,6 +174,9 @@ impl fmt::Display for Error {
         self.0.kind.fmt(f)?;
         if let Some(detail) = self.0.detail {
             write!(f, ": {detail}")?;
+        }
+        if let Some(wait) = self.0.retry_after {
+            write!(f, "; try again in {wait:.1?}")?;
         }
         if let Some(previous) =
             self.0.previous.filter(|&previous| previous != Cause::Error(self.0.kind))

@@ -80,13 +80,11 @@ pub(super) fn tell_health(
     )
 }
 
-/// Tells the throttle, and gives its explanation if the attempt was rate limited. The call has now been
-/// rate limited so many `times`.
+/// Tells the throttle, and gives its explanation if the attempt was rate limited.
 pub(super) fn tell_throttle(
     permit: &Permit,
     caller: &Caller<'_>,
     report: &Report<'_>,
-    times: u32,
 ) -> Option<RefusalCause> {
     let ticket = permit.ticket.as_ref()?;
     let readings = report.headers.map_or(Vec::new(), providers::readings);
@@ -94,12 +92,10 @@ pub(super) fn tell_throttle(
         // A failed probe shows an outage, and nothing about a rate limit.
         Some(failure) if permit.is_probe() && failure.is_unavailable() => None,
         Some(failure) if failure.rate_limited => {
-            // A hint that nobody would obey must not hold the others back either.
-            let hint = failure.hint.filter(|&hint| hint <= caller.settings.values.rules.max_hint);
-            ticket.rate_limited(times, readings, hint)
+            ticket.rate_limited(readings, failure.hint, caller.now)
         }
         _ => {
-            ticket.accepted(readings);
+            ticket.accepted(readings, caller.now);
             None
         }
     }

@@ -1,7 +1,7 @@
 //! Admits a hedge that is beneath the retry layer, by the same choice and the same throttle.
 
 use super::choice::{self, Choice, Situation, Standing};
-use super::targets::Targets;
+use super::targets::{Targets, Wait};
 use crate::core::sync::lock;
 use crate::layers::endpoints::Destination;
 use crate::limits::health::{Condition, Evidence, History, Status};
@@ -70,8 +70,8 @@ impl HedgeGate {
             endpoint = self.untried(standings, &original).unwrap_or(self.first);
         }
         // A ticket that is in a race is told when there is no room.
-        let permit =
-            self.targets.join(endpoint, None, &original, None, Some(Race::new(1)), Instant::now());
+        let wait = Wait { race: Some(Race::new(1)), ..Wait::default() };
+        let permit = self.targets.join(endpoint, None, &original, wait, Instant::now());
         Hedging {
             gate: self.clone(),
             permit: permit.expect("only a probe can be taken by another call"),
@@ -108,9 +108,12 @@ impl Hedging {
     /// Ready with whether the copy may be sent. A hedge does not wait for a limit to have room.
     pub(crate) fn poll_admit(&self, cx: &mut Context<'_>) -> Poll<bool> {
         let Some(ticket) = &self.permit.ticket else { return Poll::Ready(true) };
-        match ticket.poll_admit(cx) {
+        let now = Instant::now();
+        match ticket.poll_admit(cx, now) {
             Poll::Pending if ticket.found_no_room() => Poll::Ready(false),
-            poll => poll.map(|admission| matches!(admission, Admission::Granted)),
+            poll => {
+                poll.map(|admission| matches!(admission, Admission::Granted) && ticket.confirm(now))
+            }
         }
     }
 

@@ -19,6 +19,7 @@ mod targets;
 
 pub(crate) use hedge::{FromHedge, HedgeGate, Hedging};
 
+use crate::core::error::{Error, ErrorKind};
 use crate::core::{attempts::Cause, attempts::StopReason, failure::Failure, schedule::Schedule};
 use crate::layers::endpoints::ServedBy;
 use crate::layers::{policy::Settings, request::Original};
@@ -96,6 +97,13 @@ impl Gate {
         caller: &Caller<'_>,
     ) -> Poll<Result<(), StopReason>> {
         self.0.as_mut().map_or(Poll::Ready(Ok(())), |passage| passage.poll_admit(cx, caller))
+    }
+
+    /// Says whether the admitted attempt may still be sent, now that the inner service is ready. If not,
+    /// it must be admitted again.
+    #[inline]
+    pub(crate) fn confirm(&mut self, now: Instant) -> bool {
+        self.0.as_mut().is_none_or(|passage| passage.confirm(now))
     }
 
     /// Addresses the admitted attempt, which has this `number`, to its endpoint.
@@ -208,6 +216,17 @@ impl Gate {
     pub(crate) fn served_by(&self) -> Option<ServedBy> {
         let passage = self.0.as_ref()?;
         Some(ServedBy(passage.targets.list.as_ref()?.shared.clone(), passage.progress.latest?))
+    }
+
+    /// The error of a call that was stopped before it had any outcome.
+    pub(crate) fn error(&self, stop: StopReason) -> Error {
+        match stop {
+            StopReason::CircuitOpen => Error::new(ErrorKind::CircuitOpen),
+            StopReason::RateLimited => {
+                Error::rate_limited(self.0.as_ref().and_then(|it| it.retry_after))
+            }
+            _ => Error::new(ErrorKind::DeadlineExceeded),
+        }
     }
 
     /// How the endpoints have been failing, if that is why the call was stopped.

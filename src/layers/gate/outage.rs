@@ -2,8 +2,9 @@
 
 use super::choice::{MAX_INTERVAL, MIN_INTERVAL, Standing};
 use super::{Caller, targets::Targets};
-use crate::core::{failure::Failure, time::FOREVER};
+use crate::core::{failure::Failure, schedule::Rules, time::FOREVER};
 use crate::limits::health::{Ejection, Status};
+use crate::limits::throttle::Patience;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -58,4 +59,14 @@ pub(super) fn answer(
 /// Whether a failure uses up no attempt, because its server may still be starting.
 pub(super) fn waits_for_startup(caller: &Caller<'_>, failure: &Failure) -> bool {
     failure.starting_up && caller.elapsed < caller.settings.values.rules.startup_wait
+}
+
+/// How long a call waits in a throttle's queue. A server that refuses every request is in an outage too.
+pub(super) fn patience(rules: &Rules, deadline: Option<Instant>) -> Patience {
+    let obeys_max_hint = rules.outage_wait.is_zero() && !rules.ignore_long_hints;
+    Patience {
+        deadline,
+        max_hint: if obeys_max_hint { rules.max_hint } else { Duration::MAX },
+        outage: rules.outage_wait.max(FIRST_ANSWER_WAIT),
+    }
 }

@@ -5,7 +5,10 @@ use super::choice::{self, Candidate, Choice, Situation};
 use super::outage::{self, OnOutage};
 use super::progress::Progress;
 use super::queues::{Queues, Turn};
-use super::{Caller, HedgeGate, Report, evidence, targets::Targets};
+use super::{
+    Caller, HedgeGate, Report, evidence,
+    targets::{Targets, Wait},
+};
 use crate::core::attempts::{Cause, StopReason};
 use crate::core::failure::Failure;
 use crate::core::{alarm, schedule::Schedule, schedule::Terms};
@@ -24,6 +27,8 @@ pub(super) struct Passage {
     pub(super) targets: Arc<Targets>,
     pub(super) progress: Progress,
     pub(super) outage_cause: Option<Cause>,
+    /// How long the throttle would have held the call, if it has turned it away.
+    pub(super) retry_after: Option<Duration>,
     charge: Charge,
     /// What the next attempt waits on.
     queues: Queues,
@@ -39,6 +44,7 @@ impl Passage {
             progress: Progress::new(targets.len(), schedule),
             targets: Arc::new(targets),
             outage_cause: None,
+            retry_after: None,
             charge: Charge::None,
             queues: Queues::default(),
             changed: None,
@@ -68,17 +74,12 @@ impl Passage {
             }
             let join = |it: Candidate, race| {
                 let probe = statuses[it.index].ejection().filter(|_| it.is_probe);
-                self.targets.join(
-                    it.index,
-                    probe,
-                    &caller.request.head,
-                    caller.deadline,
-                    race,
-                    caller.now,
-                )
+                let wait =
+                    Wait { deadline: caller.deadline, refusals: self.progress.rate_limited, race };
+                self.targets.join(it.index, probe, &caller.request.head, wait, caller.now)
             };
             let is_race = self.targets.len() > 1 && self.targets.demand.is_some();
-            match self.queues.poll(cx, &ready, is_race, join) {
+            match self.queues.poll(cx, &ready, is_race, caller.now, join) {
                 Poll::Ready(Turn::Granted(candidate, permit)) => {
                     if let (None, Some(in_flight)) = (self.progress.latest, &permit.in_flight) {
                         in_flight.pass_others(&|index| {
@@ -89,8 +90,9 @@ impl Passage {
                     (self.permit, self.changed) = (Some(permit), None);
                     return Poll::Ready(Ok(()));
                 }
-                Poll::Ready(Turn::TooLate(index)) => {
-                    self.progress.close(index, StopReason::Deadline)
+                Poll::Ready(Turn::TurnedAway(index, wait)) => {
+                    self.retry_after = Some(self.retry_after.map_or(wait, |other| other.min(wait)));
+                    self.progress.close(index, StopReason::RateLimited);
                 }
                 Poll::Ready(Turn::ChooseAgain) => {}
                 Poll::Pending => ready!(self.poll_change(cx, next)),
@@ -155,6 +157,15 @@ impl Passage {
         }
     }
 
+    /// Says whether the admitted attempt may still be sent. If not, it must be admitted again.
+    pub(super) fn confirm(&mut self, now: Instant) -> bool {
+        let has_lapsed = self.permit.take_if(|permit| !permit.confirm(now)).is_some();
+        if has_lapsed {
+            self.progress.undo_admission();
+        }
+        !has_lapsed
+    }
+
     pub(super) fn send(
         &mut self,
         caller: &Caller<'_>,
@@ -214,7 +225,7 @@ impl Passage {
             );
             self.progress.learn(permit.endpoint, lesson, report.failure);
             observe::health(self.upstream(caller), lesson, report.failure.map(|it| it.cause));
-            refusal = evidence::tell_throttle(permit, caller, &report, self.progress.rate_limited);
+            refusal = evidence::tell_throttle(permit, caller, &report);
         }
         self.charge.settle(caller, &self.targets, report.failure);
         report.may_retry?;
@@ -245,14 +256,19 @@ impl Passage {
         });
         // A backoff takes the place of a hint that was meant for this call, if it is longer whatever the jitter.
         let least_backoff = self.progress.schedule.backoff(&values.rules, 1.0);
+        // A call that waits out a limit does not pay for the throttle's test of it.
+        let is_free_test =
+            refusal == Some(RefusalCause::Test) && !values.rules.outage_wait.is_zero();
         let terms = Terms {
-            hint: failure
-                .hint
-                .filter(|&hint| refusal != Some(RefusalCause::Call) || hint > least_backoff),
+            hint: failure.hint.filter(|&hint| match refusal {
+                Some(RefusalCause::Call) => hint > least_backoff,
+                _ => !is_free_test || hint <= values.rules.max_hint,
+            }),
             // A probe that its own request may have failed does count, so that a bad request still ends.
-            is_free: outage::waits_for_startup(caller, &failure)
+            is_free: is_free_test
+                || outage::waits_for_startup(caller, &failure)
                 || (waits && (!is_probe || failure.is_unavailable())),
-            is_queued: refusal == Some(RefusalCause::Limit),
+            is_queued: matches!(refusal, Some(RefusalCause::Limit | RefusalCause::Test)),
         };
         // A throttle paces the retries of rate limited calls, and a call that waits is no part of a storm.
         let is_paced = waits || (failure.rate_limited && self.targets.demand.is_some());

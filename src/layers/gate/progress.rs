@@ -106,6 +106,10 @@ impl Progress {
         }
     }
 
+    pub(super) fn undo_admission(&mut self) {
+        self.schedule = self.before;
+    }
+
     /// Takes note of how the attempt at `endpoint` ended.
     pub(super) fn learn(&mut self, endpoint: usize, lesson: Lesson, failure: Option<Failure>) {
         (self.latest, self.is_passed_over) = (Some(endpoint), false);

@@ -5,6 +5,8 @@ use crate::limits::permit::Permit;
 use crate::limits::throttle::{Admission, Race, Ticket};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
+use tokio::time::Instant;
 
 #[derive(Default)]
 pub(super) struct Queues {
@@ -18,8 +20,8 @@ pub(super) struct Queues {
 pub(super) enum Turn {
     /// The attempt may go to this candidate.
     Granted(Candidate, Permit),
-    /// This endpoint cannot admit it before its deadline.
-    TooLate(usize),
+    /// It cannot wait for its turn at this endpoint, which is about this far off.
+    TurnedAway(usize, Duration),
     /// Something has changed, so the choice must be made again.
     ChooseAgain,
 }
@@ -37,6 +39,7 @@ impl Queues {
         cx: &mut Context<'_>,
         ready: &[Candidate],
         is_race: bool,
+        now: Instant,
         join: impl Fn(Candidate, Option<Arc<Race>>) -> Option<Permit>,
     ) -> Poll<Turn> {
         let candidate = |place: &Permit| {
@@ -46,16 +49,19 @@ impl Queues {
                 .find(|it| it.index == place.endpoint && it.is_probe == place.is_probe())
         };
         if self.places.iter().any(|place| candidate(place).is_none()) {
-            // A lane that it leaves may have claimed the race. The call keeps its place in the others.
+            // A lane that it leaves may have won the race. The call keeps its place in the others.
             *self = Self::default();
         }
         let mut polled = 0;
         loop {
             while let Some(place) = self.places.get(polled) {
-                match place.poll_admit(cx) {
+                match place.poll_admit(cx, now) {
                     Poll::Pending => polled += 1,
-                    Poll::Ready(Admission::TooLate) => {
-                        return Poll::Ready(Turn::TooLate(self.places.remove(polled).endpoint));
+                    Poll::Ready(Admission::TurnedAway(wait)) => {
+                        return Poll::Ready(Turn::TurnedAway(
+                            self.places.remove(polled).endpoint,
+                            wait,
+                        ));
                     }
                     Poll::Ready(admission) => {
                         let permit = std::mem::take(self).places.swap_remove(polled);

@@ -1,6 +1,6 @@
 //! The endpoints that one call can go to, and the keys that its evidence is kept by.
 
-use super::{Caller, choice::Standing};
+use super::{Caller, choice::Standing, outage};
 use crate::core::digest::digest;
 use crate::layers::endpoints::{Endpoints, Mobility, ServedBy};
 use crate::layers::policy::Settings;
@@ -9,6 +9,7 @@ use crate::limits::health::{Condition, Ejection, Health, InFlight, Status};
 use crate::limits::permit::Permit;
 use crate::limits::throttle::{Demand, Race, Ticket};
 use crate::protocol::account::account;
+use crate::providers;
 use http::Uri;
 use http::request::Parts;
 use std::sync::{Arc, OnceLock};
@@ -35,6 +36,15 @@ pub(super) struct Targets {
     /// What `key_by` gives.
     key: Option<String>,
     credentials: OnceLock<u64>,
+}
+
+/// The terms on which an attempt waits in the throttle.
+#[derive(Default)]
+pub(super) struct Wait {
+    pub(super) deadline: Option<Instant>,
+    /// How often its call has been rate limited.
+    pub(super) refusals: u32,
+    pub(super) race: Option<Arc<Race>>,
 }
 
 /// The list that a request belongs to, and the endpoint that it is addressed to.
@@ -183,8 +193,7 @@ impl Targets {
         endpoint: usize,
         probe: Option<Ejection>,
         head: &Parts,
-        deadline: Option<Instant>,
-        race: Option<Arc<Race>>,
+        wait: Wait,
         now: Instant,
     ) -> Option<Permit> {
         let in_flight = match (&self.health, probe) {
@@ -198,18 +207,12 @@ impl Targets {
             endpoint,
             sent: now,
             in_flight,
-            ticket: self.ticket(endpoint, head, deadline, race),
+            ticket: self.ticket(endpoint, head, wait, now),
         })
     }
 
     /// Joins the throttle's queue for an endpoint, if there is a throttle.
-    fn ticket(
-        &self,
-        index: usize,
-        head: &Parts,
-        deadline: Option<Instant>,
-        race: Option<Arc<Race>>,
-    ) -> Option<Ticket> {
+    fn ticket(&self, index: usize, head: &Parts, wait: Wait, now: Instant) -> Option<Ticket> {
         let (throttle, demand) = self.settings.shared.throttle.as_ref().zip(self.demand)?;
         let list = self
             .list
@@ -230,6 +233,16 @@ impl Targets {
             None => with_model(&self.origin),
         };
         let account = if self.key.is_some() { 0 } else { self.account(index, head) };
-        Some(throttle.enter(&key, label, demand.of_account(account), deadline, race))
+        // A server counts such requests apart, although it announces their limit under the same names.
+        let account = if providers::counts_tokens(head.uri.path()) { !account } else { account };
+        let patience = outage::patience(&self.settings.values.rules, wait.deadline);
+        Some(throttle.enter(
+            &key,
+            label,
+            demand.of_account(account).after(wait.refusals),
+            patience,
+            wait.race,
+            now,
+        ))
     }
 }

@@ -4,7 +4,6 @@ use super::attempt::Attempt;
 use super::call::Call;
 use super::{Ending, judge};
 use crate::core::alarm::Alarm;
-use crate::core::error::{Error, ErrorKind};
 use crate::core::{attempts::StopReason, deadline::Deadline, failure::Failure, schedule::Schedule};
 use crate::layers::policy::{Budget, RetryPolicy};
 use crate::limits::permit::watched;
@@ -87,6 +86,7 @@ where
                 StateProj::Ready => {
                     let permit = self.call.gate.permit();
                     match ready!(watched(permit, cx, |cx| self.service.poll_ready(cx))) {
+                        Ok(()) if !self.call.gate.confirm(self.call.now()) => Ok(State::Admit),
                         Ok(()) => self.send(),
                         // A service that fails to get ready may not be used again.
                         Err(error) => {
@@ -184,12 +184,8 @@ where
         {
             retrying.outcome = Some(*at_home);
         }
-        let kind = if stop == StopReason::CircuitOpen {
-            ErrorKind::CircuitOpen
-        } else {
-            ErrorKind::DeadlineExceeded
-        };
-        retrying.call.finish(retrying.outcome.get_or_insert_with(|| Err(Error::new(kind))), stop);
+        let outcome = retrying.outcome.get_or_insert_with(|| Err(retrying.call.gate.error(stop)));
+        retrying.call.finish(outcome, stop);
         let outcome = retrying.outcome.take().expect("set above");
         this.state.set(State::Admit);
         *this.retrying = None;

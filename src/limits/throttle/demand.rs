@@ -1,6 +1,8 @@
 //! What a request asks of a throttle.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// The priority of a call in the queue of a [`Throttle`](crate::Throttle).
 ///
@@ -16,6 +18,10 @@ pub enum Priority {
     Background,
 }
 
+impl Priority {
+    pub(super) const ALL: [Self; 2] = [Self::Normal, Self::Background];
+}
+
 /// A request extension that tells a [`Throttle`](crate::Throttle) how many tokens the request
 /// costs, so that it does not have to estimate them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +29,7 @@ pub struct TokenCost(pub u64);
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(
-    feature = "redis",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Unit {
     Requests,
     /// The input, and as much output as the request allows.
@@ -39,7 +41,6 @@ pub(crate) enum Unit {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Cost {
     pub(crate) requests: f64,
     pub(crate) input_tokens: f64,
@@ -56,7 +57,16 @@ impl Cost {
         }
     }
 
-    pub(super) fn zip(self, other: Self, f: fn(f64, f64) -> f64) -> Self {
+    pub(super) fn times(self, factor: f64) -> Self {
+        let all = Self { requests: factor, input_tokens: factor, output_tokens: factor };
+        self.zip(all, |a, b| a * b)
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        self.zip(other, |a, b| a + b)
+    }
+
+    fn zip(self, other: Self, f: fn(f64, f64) -> f64) -> Self {
         Self {
             requests: f(self.requests, other.requests),
             input_tokens: f(self.input_tokens, other.input_tokens),
@@ -76,7 +86,21 @@ impl Unit {
     }
 }
 
-pub(super) type Position = (u64, Priority, u64);
+/// How long a call may wait in a queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    pub(crate) deadline: Option<Instant>,
+    /// The longest hint or reset that it waits for.
+    pub(crate) max_hint: Duration,
+    /// How long the server may have refused every request.
+    pub(crate) outage: Duration,
+}
+
+#[cfg(test)]
+impl Patience {
+    pub(crate) const UNLIMITED: Self =
+        Self { deadline: None, max_hint: Duration::MAX, outage: Duration::MAX };
+}
 
 /// What a throttle knows of one call. The call keeps it between attempts.
 #[derive(Clone, Copy, Debug)]
@@ -84,10 +108,12 @@ pub(crate) struct Demand {
     /// A digest of the account that it is made for.
     pub(super) account: u64,
     pub(super) cost: Cost,
+    /// Whether the user has stated the cost, so that it is no estimate.
+    pub(super) is_stated: bool,
     pub(super) priority: Priority,
-    /// Its place in any queue, which its retries keep.
+    /// Its place in any queue, which its first retry keeps.
     pub(super) place: u64,
-    /// How often it has been rate limited.
+    /// How often it has been rate limited before this attempt.
     pub(super) refusals: u32,
 }
 
@@ -96,20 +122,31 @@ impl Demand {
         Self {
             account: 0,
             cost: Cost { requests: 1.0, input_tokens, output_tokens },
+            is_stated: false,
             priority,
             place: NEXT_PLACE.fetch_add(1, Relaxed),
             refusals: 0,
         }
     }
 
+    pub(crate) fn stated(TokenCost(tokens): TokenCost, priority: Priority) -> Self {
+        Self { is_stated: true, ..Self::new(tokens as f64, 0.0, priority) }
+    }
+
+    /// The demand of a call that has been rate limited so many times. One that may be at fault itself
+    /// loses its place, so that it does not take every turn after a cooldown.
+    pub(crate) fn after(self, refusals: u32) -> Self {
+        let is_suspect = refusals >= COUNTED_REFUSALS;
+        let place = if is_suspect { NEXT_PLACE.fetch_add(1, Relaxed) } else { self.place };
+        Self { refusals, place, ..self }
+    }
+
     pub(crate) fn of_account(self, account: u64) -> Self {
         Self { account, ..self }
     }
-
-    /// Where it stands in its lane's queue, in which each account's calls are together.
-    pub(super) fn position(&self) -> Position {
-        (self.account, self.priority, self.place)
-    }
 }
+
+/// Refusals of one call that count against everyone. More say that the fault is the call's own.
+pub(super) const COUNTED_REFUSALS: u32 = 2;
 
 static NEXT_PLACE: AtomicU64 = AtomicU64::new(0);

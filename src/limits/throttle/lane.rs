@@ -1,57 +1,44 @@
 //! One key's queue, as callers enter and leave it.
-//!
-//! While anyone is waiting, a task of the lane's own hands out the tickets. So no caller depends on
-//! another's future being polled.
 
 use super::account::{Answer, RefusalCause};
 use super::allowance::Config;
 use super::announced::Reading;
-use super::demand::Demand;
+use super::configured::MAX_DELAY;
+use super::demand::{Demand, Patience};
 use super::race::Race;
 use super::snapshot::{self, Outline};
 use super::state::State;
-use super::ticket::{Entry, Status, Ticket};
-use crate::core::time::FOREVER;
-use crate::core::{alarm, sync::lock};
+use super::ticket::{Entry, Stage, Status, Ticket};
+use crate::core::{sync::lock, time::FOREVER};
 use std::sync::{Arc, Mutex};
-use std::task::Wake;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-
-/// How long a caller that is not being polled keeps its ticket.
-pub(super) const POLL_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Lane {
     pub(super) key: String,
     /// What events and metrics call it. Unlike the key, it is never a secret.
     pub(super) label: String,
-    pub(super) config: Arc<Config>,
     pub(super) state: Mutex<State>,
-    changed: Notify,
+    /// Wakes the lane's tasks.
+    pub(super) changed: Notify,
     #[cfg(feature = "redis")]
     pub(super) shared: Option<super::redis::Shared>,
 }
 
 impl Lane {
-    pub(super) fn new(key: &str, label: String, config: Arc<Config>) -> Self {
+    pub(super) fn new(key: &str, label: String, config: &Config) -> Self {
         Self {
             key: key.chars().take(256).collect(),
             label,
-            state: Mutex::new(State::new()),
-            config,
+            state: Mutex::new(State::new(config, 0.0)),
             changed: Notify::new(),
             #[cfg(feature = "redis")]
             shared: None,
         }
     }
 
-    #[cfg(feature = "redis")]
-    pub(super) fn sharing(self, shared: Option<super::redis::Shared>) -> Self {
-        Self { shared, ..self }
-    }
-
-    fn is_shared(&self) -> bool {
+    pub(super) fn is_shared(&self) -> bool {
         #[cfg(feature = "redis")]
         return self.shared.is_some();
         #[cfg(not(feature = "redis"))]
@@ -59,49 +46,91 @@ impl Lane {
     }
 
     pub(super) fn enter(
-        self: &Arc<Self>,
+        self: Arc<Self>,
         demand: Demand,
-        deadline: Option<Instant>,
+        patience: Patience,
         race: Option<Arc<Race>>,
+        now: Instant,
     ) -> Ticket {
         let mut state = lock(&self.state);
-        let key = demand.position();
-        let entry = Entry::new(demand, deadline, race);
-        let ahead = || state.ahead_of(key);
-        if state.is_too_late(&entry, ahead) {
-            entry.set(Status::TooLate);
-        } else {
-            state.queue.insert(key, entry.clone());
-            if !self.is_shared() {
-                state.grant_alone(&self.config);
-            }
-            let is_undecided = self.is_shared() || state.in_slow_start.contains(&demand.account);
-            if entry.race.is_some() && is_undecided && state.queue.contains_key(&key) {
-                entry.set(Status::Arrived);
-                state.arrivals.push(entry.clone());
-            }
+        let now = state.time(now);
+        let span = patience.deadline.map(|deadline| (now, state.time(deadline)));
+        let entry = Entry::new(demand, patience, span, race);
+        if !(state.calls.queue.is_empty() && state.grant_at_once(&entry, now)) {
+            self.join_queue(&mut state, &entry, now);
         }
-        if !state.queue.is_empty() {
-            self.changed.notify_one();
+        drop(state);
+        Ticket { lane: self, entry }
+    }
+
+    fn join_queue(&self, state: &mut State, entry: &Arc<Entry>, now: f64) {
+        let account = entry.demand.account;
+        let ahead = state.calls.queue.ahead_of(&entry.demand);
+        state.allowance.account(account, now);
+        if state.is_hopeless(entry, ahead, now) {
+            return state.turn_away(entry, ahead, now);
         }
-        Ticket { lane: self.clone(), entry }
+        state.calls.queue.insert(entry);
+        if ahead.requests == 0.0 {
+            state.grant_alone(now);
+            self.changed.notify_waiters();
+        }
+        let is_undecided = state.must_agree || state.in_slow_start.contains(&account);
+        if entry.race.is_some() && is_undecided && matches!(entry.status(), Status::Waiting) {
+            entry.set(Status::Arrived);
+            state.arrivals.push(entry.clone());
+        }
+    }
+
+    /// Until when a call can wait, if it has a deadline.
+    pub(super) fn cutoff(&self, entry: &Entry) -> Option<Instant> {
+        entry.patience.deadline?;
+        let state = lock(&self.state);
+        Some(state.instant(entry.cutoff(state.calls.latency)))
+    }
+
+    /// Turns a call away that has waited as long as it can.
+    pub(super) fn give_up(&self, entry: &Arc<Entry>) {
+        let mut state = lock(&self.state);
+        if matches!(entry.status(), Status::Arrived | Status::Waiting) {
+            let now = state.now();
+            state.turn_away(entry, Default::default(), now);
+        }
+    }
+
+    /// Says whether a granted call may still be sent `now`, and if so counts it as sent.
+    pub(super) fn confirm(self: &Arc<Self>, entry: &Entry, now: Instant) -> bool {
+        let Status::Granted { at, dispatch, .. } = entry.status() else { return false };
+        let delay = (now - at).as_secs_f64() + (dispatch.sent_at - dispatch.charged_at);
+        let is_allowed = delay <= MAX_DELAY || {
+            let mut state = lock(&self.state);
+            let now = state.time(now);
+            state.allowance.postpone(&dispatch, now)
+        };
+        entry.reach(Stage::Sent);
+        self.report(entry.demand.account, false);
+        is_allowed
     }
 
     pub(super) fn count_again(&self, number: u64, entry: &Arc<Entry>) {
-        lock(&self.state).in_flight.insert((entry.demand.account, number), entry.clone());
+        lock(&self.state).calls.in_flight.insert((entry.demand.account, number), entry.clone());
     }
 
     pub(super) fn leave(&self, entry: &Arc<Entry>) {
         let mut state = lock(&self.state);
-        let status = lock(&entry.status).0;
-        match status {
-            Status::Granted { number, .. } => {
-                drop(state.in_flight.remove(&(entry.demand.account, number)))
+        if let Status::Granted { number, dispatch, stage, .. } = entry.status() {
+            state.calls.in_flight.remove(&(entry.demand.account, number));
+            let now = state.now();
+            match stage {
+                Stage::Unsent => state.allowance.take_back(&dispatch, now),
+                Stage::Sent => {}
+                Stage::Accepted => average(&mut state.calls.duration, now - dispatch.sent_at),
             }
-            _ => drop(state.remove_waiting(entry)),
+        } else {
+            state.calls.queue.remove(entry);
         }
-        if state.running {
-            self.changed.notify_one();
+        if !state.tasks.is_empty() {
+            self.changed.notify_waiters();
         }
     }
 
@@ -109,123 +138,76 @@ impl Lane {
     pub(super) fn answered(
         self: &Arc<Self>,
         entry: &Entry,
-        demand: Demand,
         readings: Vec<Reading>,
         refusal: Option<Option<Duration>>,
+        now: Instant,
     ) -> Option<RefusalCause> {
         let mut state = lock(&self.state);
-        let Status::Granted { number, dispatch, .. } = lock(&entry.status).0 else { return None };
+        let Status::Granted { number, dispatch, .. } = entry.status() else { return None };
+        let (demand, now) = (entry.demand, state.time(now));
         if refusal.is_none() {
-            let latency = state.now() - dispatch.sent_at;
-            state.latency +=
-                (latency - state.latency) / if state.latency == 0.0 { 1.0 } else { 16.0 };
-        }
-        if refusal.is_none() && readings.is_empty() {
-            return None;
+            average(&mut state.calls.latency, now - dispatch.sent_at);
+            entry.reach(Stage::Accepted);
         }
         // One process cannot tell how many calls all of them have in flight.
         let earlier = (demand.account, 0)..(demand.account, number);
-        let level = || if self.is_shared() { 0 } else { state.in_flight.range(earlier).count() };
-        let refusal =
-            refusal.map(|hint| (hint.map(|hint| hint.min(FOREVER).as_secs_f64()), level()));
+        let level =
+            || if self.is_shared() { 0 } else { state.calls.in_flight.range(earlier).count() };
+        let refusal = refusal.map(|hint| (hint.map(|it| it.min(FOREVER).as_secs_f64()), level()));
+        let latency = state.calls.latency.max(state.calls.duration);
+        let is_urgent = entry.patience.deadline.is_some();
+        let lag = if state.must_agree { super::HORIZON } else { 0.0 };
         let answer =
-            Answer { demand, dispatch, at: state.now(), readings, latency: state.latency, refusal };
-        let before = Outline::of(&state.allowance, demand.account);
-        let cause = state.allowance.answered(&answer, &self.config);
-        let change = (before != Outline::of(&state.allowance, demand.account)).then(|| {
-            state.turn_away();
-            snapshot::take(self, &state)
-        });
-        if self.is_shared() {
-            // Any one reading will do, so when Redis lags the oldest answers go.
-            state.unshared.push(answer);
-            let surplus = state.unshared.len().saturating_sub(256);
-            state.unshared.drain(..surplus);
+            Answer { demand, dispatch, at: now, readings, latency, lag, is_urgent, refusal };
+        let account = state.allowance.accounts.get_mut(&demand.account)?;
+        let before = Outline::of(account);
+        let cause = account.answered(&answer);
+        let has_changed = before != Outline::of(account);
+        if !state.tasks.is_empty()
+            && (has_changed || cause.is_some() || !answer.readings.is_empty())
+        {
+            self.changed.notify_waiters();
         }
+        let change = has_changed.then(|| {
+            state.turn_away_hopeless(demand.account, now);
+            snapshot::take(self, &state, Some(demand.account))
+        });
         drop(state);
         if let Some(change) = change {
             snapshot::log_change(&self.label, &change);
         }
-        if self.is_shared() {
-            self.keep_running();
+        if cause.is_some() || has_changed || !answer.readings.is_empty() {
+            self.report(demand.account, has_changed && (cause.is_some() || dispatch.is_test));
         }
-        self.changed.notify_one();
         cause
     }
 
-    /// Starts the lane's task, unless it is running.
-    pub(super) fn keep_running(self: &Arc<Self>) {
-        if !std::mem::replace(&mut lock(&self.state).running, true) {
-            tokio::spawn(Running(Some(self.clone())).run());
+    /// Sees to it that other processes hear of an account's requests, and of what it has learnt if that `is_new`.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn report(self: &Arc<Self>, account: u64, is_new: bool) {
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &self.shared {
+            shared.note(account, is_new);
+            self.keep_running();
+            self.changed.notify_waiters();
         }
     }
 }
 
-/// The lane's task. If its runtime shuts down first, the waiters start another on theirs.
-struct Running(Option<Arc<Lane>>);
-
-impl Running {
-    async fn run(mut self) {
-        let lane = self.0.clone().expect("set until this ends");
-        loop {
-            // Those that arrive while Redis is being asked are not in this plan.
-            let arrivals = lock(&lane.state).arrivals.len();
-            #[cfg(feature = "redis")]
-            let (agreed, holds_lease) = match &lane.shared {
-                Some(shared) => (shared.agree(&lane).await, shared.holds_lease()),
-                None => (None, false),
-            };
-            #[cfg(not(feature = "redis"))]
-            let (agreed, holds_lease) = (None, false);
-            let (next, gauges) = {
-                let mut state = lock(&lane.state);
-                let sweeps = state.swept.elapsed() >= POLL_GRACE / 2;
-                if sweeps {
-                    state.swept = Instant::now();
-                    state.in_flight.retain(|_, entry| entry.survives_sweep());
-                }
-                let next = agreed.unwrap_or_else(|| {
-                    state.unshared.clear();
-                    state.grant_alone(&lane.config)
-                });
-                state.leave_waiting(arrivals);
-                let is_done = state.queue.is_empty() && state.unshared.is_empty() && !holds_lease;
-                if is_done {
-                    state.arrivals.clear();
-                    (state.running, self.0) = (false, None);
-                }
-                let has_gauges = cfg!(feature = "metrics") && (sweeps || is_done);
-                let next = (!is_done).then(|| next.min(state.swept + POLL_GRACE / 2));
-                (next, has_gauges.then(|| snapshot::take(&lane, &state)))
-            };
-            // A recorder is the user's code, so it runs outside the lock.
-            if let Some(gauges) = gauges {
-                snapshot::record_gauges(&lane.label, &gauges);
-            }
-            let Some(next) = next else { return };
-            alarm::within(Some(next), lane.changed.notified()).await;
-        }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let Some(lane) = self.0.take() else { return };
-        let mut state = lock(&lane.state);
-        state.running = false;
-        state.queue.values().for_each(Wake::wake_by_ref);
-    }
+/// Adds a sample to a moving average.
+fn average(mean: &mut f64, seconds: f64) {
+    *mean += (seconds.max(0.0) - *mean) / if *mean == 0.0 { 1.0 } else { 16.0 };
 }
 
 #[cfg(test)]
 #[tokio::test(start_paused = true)]
 async fn the_latency_is_a_moving_average_of_accepted_calls() {
-    let lane = Arc::new(Lane::new("", String::new(), Arc::default()));
+    let lane = Arc::new(Lane::new("", String::new(), &Config::default()));
     for (seconds, refusal, average) in [(2, None, 2.0), (18, None, 3.0), (1, Some(None), 3.0)] {
         let demand = Demand::new(0.0, 0.0, super::Priority::Normal);
-        let ticket = lane.enter(demand, None, None);
+        let ticket = lane.clone().enter(demand, Patience::UNLIMITED, None, Instant::now());
         tokio::time::advance(Duration::from_secs(seconds)).await;
-        lane.answered(&ticket.entry, demand, Vec::new(), refusal);
-        assert_eq!(lock(&lane.state).latency, average);
+        lane.answered(&ticket.entry, Vec::new(), refusal, Instant::now());
+        assert_eq!(lock(&lane.state).calls.latency, average);
     }
 }

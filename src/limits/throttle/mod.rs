@@ -1,28 +1,30 @@
 //! Paces attempts to what a server allows.
 //!
-//! Each key has a `lane`, whose queue hands out a `ticket` for each `demand` when its `allowance` has
-//! room. That is made of `configured` limits and, for each `account`, the `announced` limits and the
-//! `pace` that refusals teach.
+//! Each key has a `lane`, whose `task` follows a `plan` to give each `demand` in its `queue` a `ticket`
+//! when its `allowance` has room. That is made of `configured` limits and, for each `account`, the
+//! `announced` limits and the `pace` that refusals teach. What the server `claims` is tested.
 
 mod account;
 mod allowance;
 mod announced;
+mod claims;
 mod configured;
 mod demand;
 mod lane;
 mod pace;
+mod plan;
+mod queue;
 mod race;
 #[cfg(feature = "redis")]
 mod redis;
 mod snapshot;
 mod state;
-#[cfg(feature = "redis")]
-mod store;
+mod task;
 mod ticket;
 
 pub(crate) use account::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
-pub(crate) use demand::{Demand, Unit};
+pub(crate) use demand::{Demand, Patience, Unit};
 pub use demand::{Priority, TokenCost};
 pub(crate) use race::Race;
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
@@ -37,6 +39,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::Instant;
+
+/// The most keys that a throttle keeps limits for, and the most accounts under one of them.
+const MAX_KEYS: usize = 131_072;
+/// How far ahead, in seconds, a process that shares a throttle takes its turns. It spares a round trip
+/// for each request.
+const HORIZON: f64 = 0.1;
 
 /// Keeps calls within a server's rate limits, by making them wait in a queue.
 ///
@@ -62,8 +70,8 @@ use tokio::time::Instant;
 pub struct Throttle {
     config: Arc<Config>,
     #[cfg(feature = "redis")]
-    store: Option<Arc<store::Store>>,
-    lanes: Arc<Mutex<Table<Arc<Lane>>>>,
+    store: Option<Arc<redis::Store>>,
+    lanes: Arc<Mutex<Table<Arc<Lane>, MAX_KEYS>>>,
 }
 
 impl Throttle {
@@ -128,7 +136,7 @@ impl Throttle {
 
     /// Shares the limits with every process that uses this `name` on this Redis or Valkey server.
     ///
-    /// While that server is slow or down, each process continues alone. See [Sharing a throttle
+    /// While that server is slow or down, each process keeps to its share. See [Sharing a throttle
     /// through Redis](crate::guide::redis).
     #[cfg(feature = "redis")]
     pub fn redis(self, client: ::redis::Client, name: &str) -> Self {
@@ -158,13 +166,13 @@ impl Throttle {
         F: Future<Output = ::redis::RedisResult<C>> + Send + 'static,
         C: ::redis::aio::ConnectionLike + Clone + Send + Sync + 'static,
     {
-        Self { store: Some(Arc::new(store::Store::new(name, connect))), ..self.edit(|_| {}) }
+        Self { store: Some(Arc::new(redis::Store::new(name, connect))), ..self.edit(|_| {}) }
     }
 
     /// Returns the current limits and queue lengths of each key that has been used.
     pub fn snapshot(&self) -> Vec<ThrottleSnapshot> {
         let lanes = Vec::from_iter(lock(&self.lanes).values().cloned());
-        lanes.iter().map(|lane| snapshot::take(lane, &lock(&lane.state))).collect()
+        lanes.iter().map(|lane| snapshot::take(lane, &lock(&lane.state), None)).collect()
     }
 
     #[track_caller]
@@ -175,7 +183,12 @@ impl Throttle {
             unit.name()
         );
         let period = period.min(FOREVER).as_secs_f64();
-        self.edit(|config| config.limits.push(Quantity { unit, limit: amount as f64, period }))
+        self.edit(|config| {
+            match config.limits.iter_mut().find(|it| (it.unit, it.period) == (unit, period)) {
+                Some(same) => same.limit = same.limit.min(amount as f64),
+                None => config.limits.push(Quantity { unit, limit: amount as f64, period }),
+            }
+        })
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
@@ -190,28 +203,26 @@ impl Throttle {
         key: &str,
         label: impl FnOnce() -> String,
         demand: Demand,
-        deadline: Option<Instant>,
+        patience: Patience,
         race: Option<Arc<Race>>,
+        now: Instant,
     ) -> Ticket {
         // Accounts need one queue only if they share a configured limit.
-        let is_shared = !self.config.limits.is_empty() || self.config.max_in_flight.is_some();
-        let account = if is_shared { 0 } else { demand.account };
-        let new = || {
-            let lane = Lane::new(key, label(), self.config.clone());
+        let account = if self.config.has_limits() { 0 } else { demand.account };
+        let mut lanes = lock(&self.lanes);
+        let id = lanes.id((key, account));
+        let lane = lanes.get(id).cloned().unwrap_or_else(|| {
+            lanes.forget_stale(|lane| {
+                let state = lock(&lane.state);
+                Arc::strong_count(lane) == 1 && state.allowance.is_stale(state.time(now))
+            });
+            let lane = Lane::new(key, label(), &self.config);
             #[cfg(feature = "redis")]
-            let lane = lane.sharing(
-                self.store
-                    .clone()
-                    .map(|store| redis::Shared::new(store, &format!("{key} {account}"))),
-            );
-            Arc::new(lane)
-        };
-        let lane = {
-            let mut lanes = lock(&self.lanes);
-            let id = lanes.id((key, account));
-            lanes.entry(id, new).clone()
-        };
-        lane.enter(demand, deadline, race)
+            let lane = redis::share(lane, self.store.as_ref(), (key, account));
+            lanes.entry(id, || Arc::new(lane)).clone()
+        });
+        drop(lanes);
+        lane.enter(demand, patience, race, now)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What a throttle shows of itself: snapshots, events and gauges.
 
 use super::account::Account;
-use super::allowance::Allowance;
 use super::demand::Priority;
 use super::lane::Lane;
 use super::pace::Learnt;
@@ -61,13 +60,17 @@ pub enum LimitSource {
     Learnt,
 }
 
-pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
+/// Takes a snapshot, with the limits of just one account if that is given.
+pub(super) fn take(lane: &Lane, state: &State, account: Option<u64>) -> ThrottleSnapshot {
     use LimitSource::*;
-    let (now, mut allowance) = (state.now(), state.allowance.clone());
-    allowance.advance(&lane.config, now);
-    for account in allowance.accounts.values_mut() {
-        account.advance(lane.config.start, now);
-    }
+    let (now, allowance) = (state.now(), &state.allowance);
+    let accounts = allowance.accounts.range(account.map_or(0..=u64::MAX, |id| id..=id));
+    let accounts =
+        Vec::from_iter(accounts.filter(|(_, it)| !it.is_stale(now)).map(|(_, account)| {
+            let mut account = account.clone();
+            account.advance(Default::default(), now);
+            account
+        }));
     let limit = |source, unit, amount, period: f64, remaining| Limit {
         source,
         unit,
@@ -84,8 +87,8 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
             Some(it.of.limit - it.used(now)),
         )
     });
-    let of_accounts = allowance.accounts.values().flat_map(|account| {
-        let announced = account.announced.iter().map(|it| {
+    let of_accounts = accounts.iter().flat_map(|account| {
+        let announced = account.trusted(now).map(|it| {
             let remaining = it.remaining(account.spent, now).max(0.0);
             limit(Announced, it.unit.name(), it.limit, it.period, Some(remaining))
         });
@@ -94,30 +97,29 @@ pub(super) fn take(lane: &Lane, state: &State) -> ThrottleSnapshot {
             .chain(learnt.rate.map(|rate| limit(Learnt, "requests", rate, 1.0, None)))
             .chain(learnt.in_flight.map(|calls| limit(Learnt, "in_flight", calls, 0.0, None)))
     });
-    let in_flight = lane.config.max_in_flight;
+    let in_flight = allowance.max_in_flight;
     let limits = configured
         .chain(in_flight.map(|calls| limit(Configured, "in_flight", calls as f64, 0.0, None)))
         .chain(of_accounts);
-    let waiting = state.queue.keys().filter(|position| position.1 == Priority::Normal).count();
-    let cooldowns = allowance.accounts.values().map(|it| seconds(it.pace.cooldown_until[1] - now));
+    let cooldowns = accounts.iter().map(|it| seconds(it.pace.cooldown_until[1] - now));
     ThrottleSnapshot {
         key: lane.key.clone(),
         limits: limits.collect(),
-        waiting,
-        waiting_in_background: state.queue.len() - waiting,
-        in_flight: state.in_flight.len(),
+        waiting: state.calls.queue.len(Priority::Normal),
+        waiting_in_background: state.calls.queue.len(Priority::Background),
+        in_flight: state.calls.in_flight.len(),
         cooldown: cooldowns.max().filter(|cooldown| !cooldown.is_zero()),
     }
 }
 
 /// What has to differ for a change to be worth an event.
 #[derive(PartialEq)]
-pub(super) struct Outline(Learnt, [f64; 2], f64);
+pub(super) struct Outline(Learnt, [f64; 2], f64, f64);
 
 impl Outline {
-    pub(super) fn of(allowance: &Allowance, account: u64) -> Option<Self> {
-        let Account { pace, announced, .. } = allowance.accounts.get(&account)?;
-        Some(Self(pace.limit, pace.cooldown_until, announced.iter().map(|it| it.limit).sum()))
+    pub(super) fn of(Account { pace, announced, claims, .. }: &Account) -> Self {
+        let announced = announced.iter().map(|it| it.limit).sum();
+        Self(pace.limit, pace.cooldown_until, announced, claims.confirmed_until)
     }
 }
 

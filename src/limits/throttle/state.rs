@@ -1,177 +1,118 @@
-//! The calls that are waiting or in flight for one key, and which of them are admitted next.
+//! One lane's calls and allowance, and how calls move from its queue into flight or are turned away.
 
-use super::account::{Account, Answer, Dispatch, headroom};
+use super::account::Dispatch;
 use super::allowance::{Allowance, Config};
-use super::demand::{Position, Priority};
-use super::race::{Claim, Race};
-use super::ticket::{Entry, Status};
+use super::demand::Cost;
+use super::plan::{Calls, Room, Scope};
+use super::race::{Race, Win};
+use super::ticket::{Entry, Stage, Status};
 use crate::core::sync::lock;
 use crate::core::time::{FOREVER, seconds};
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
-use std::iter;
-use std::ops::Bound::{Excluded, Unbounded};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use tokio::time::Instant;
+use tokio::{runtime, time::Instant};
+
+/// Seconds by which a turn may be ahead and still be due, for the errors of floating point.
+const EPSILON: f64 = 1e-6;
 
 pub(super) struct State {
     pub(super) allowance: Allowance,
+    pub(super) calls: Calls,
     /// An instant, and what the allowance's clock read then.
     pub(super) clock: (Instant, f64),
-    pub(super) queue: BTreeMap<Position, Arc<Entry>>,
-    /// By account, and then in the order in which they were admitted.
-    pub(super) in_flight: BTreeMap<(u64, u64), Arc<Entry>>,
+    /// Whether other processes must agree to a call that any limit could hold.
+    pub(super) must_agree: bool,
     /// Entries that are marked as arrived, until a plan finds that a limit leaves no room.
     pub(super) arrivals: Vec<Arc<Entry>>,
     /// The accounts that only their first slow start held back, as of the latest plan.
     pub(super) in_slow_start: Vec<u64>,
-    /// Answers that other processes have not been told of.
-    pub(super) unshared: Vec<Answer>,
     last_number: u64,
-    /// A moving average of the seconds that accepted calls take.
-    pub(super) latency: f64,
     pub(super) swept: Instant,
-    pub(super) running: bool,
+    /// The runtimes that have a task for this lane.
+    pub(super) tasks: Vec<runtime::Id>,
 }
 
-/// The tickets that are due, and when to look again.
-pub(super) struct Plan {
-    pub(super) grants: Vec<(Arc<Entry>, Dispatch, Claim)>,
-    pub(super) next: f64,
-    in_slow_start: Vec<u64>,
+/// What this process may grant by itself.
+struct Alone {
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    must_agree: bool,
 }
 
-fn positions_of(account: u64) -> RangeInclusive<Position> {
-    (account, Priority::Normal, 0)..=(account, Priority::Background, u64::MAX)
+impl Scope for Alone {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn horizon(&mut self, allowance: &mut Allowance, entry: &Entry, now: f64) -> Option<f64> {
+        #[cfg(feature = "redis")]
+        if self.must_agree && super::redis::is_limited(allowance, &entry.demand, now) {
+            return None;
+        }
+        Some(now + EPSILON)
+    }
 }
 
 impl State {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(config: &Config, time: f64) -> Self {
         let now = Instant::now();
         Self {
-            allowance: Allowance::new(0.0),
-            clock: (now, 0.0),
-            queue: BTreeMap::new(),
-            in_flight: BTreeMap::new(),
+            allowance: Allowance::new(config, time),
+            calls: Calls::default(),
+            clock: (now, time),
+            must_agree: false,
             arrivals: Vec::new(),
             in_slow_start: Vec::new(),
-            unshared: Vec::new(),
             last_number: 0,
-            latency: 0.0,
             swept: now,
-            running: false,
+            tasks: Vec::new(),
         }
     }
 
     pub(super) fn now(&self) -> f64 {
-        self.clock.1 + self.clock.0.elapsed().as_secs_f64()
+        self.time(Instant::now())
     }
 
-    fn instant(&self, time: f64) -> Instant {
+    pub(super) fn time(&self, instant: Instant) -> f64 {
+        self.clock.1 + (instant - self.clock.0).as_secs_f64()
+    }
+
+    pub(super) fn instant(&self, time: f64) -> Instant {
         self.clock.0 + seconds(time - self.clock.1).min(FOREVER)
     }
 
-    /// Spends `allowance` on the waiters whose turn comes by `horizon`, with `elsewhere` calls in
-    /// flight in other processes. Accounts take turns, and one that has no room holds up no other.
-    pub(super) fn plan(
-        &self,
-        allowance: &mut Allowance,
-        config: &Config,
-        elsewhere: usize,
-        now: f64,
-        horizon: f64,
-    ) -> Plan {
-        let mut plan = Plan { grants: Vec::new(), next: f64::MAX, in_slow_start: Vec::new() };
-        allowance.advance(config, now);
-        let is_full = |calls: usize, cap: f64, headroom: f64| {
-            calls as f64 >= (cap * (1.0 - headroom)).floor().max(1.0)
-        };
-        // Each account's first waiter, by priority, its grants in this plan, and its latest turn.
-        let mut turns = BinaryHeap::from_iter(self.first_waiters().map(|&position| {
-            let idle_since = allowance.accounts.get(&position.0).map_or(0.0, Account::idle_since);
-            Reverse((position.1, 0, idle_since.to_bits(), position.2, position))
-        }));
-        while let Some(Reverse((priority, granted, idle_since, _, position))) = turns.pop() {
-            let (id, entry) = (position.0, &self.queue[&position]);
-            let calls = self.in_flight.len() + plan.grants.len() + elsewhere;
-            let shared_headroom = headroom(priority, allowance.last_normal_at, now);
-            if config.max_in_flight.is_some_and(|cap| is_full(calls, cap as f64, shared_headroom)) {
-                break;
-            }
-            let earliest = allowance.earliest(&entry.demand, config, now);
-            let account = &allowance.accounts[&id];
-            if account.pace.limit(now, 0.0).in_flight.is_some_and(|cap| {
-                let calls = self.in_flight.range((id, 0)..=(id, u64::MAX)).count() + granted;
-                is_full(calls, cap, headroom(priority, account.last_normal_at, now))
-            }) {
-                continue;
-            }
-            let at = earliest.own.max(earliest.shared);
-            if at > horizon {
-                plan.next = plan.next.min(at);
-                plan.in_slow_start.extend(earliest.is_in_slow_start.then_some(id));
-                // A call that waits only for a shared limit keeps its turn, or smaller ones would starve it.
-                if earliest.own <= horizon {
-                    break;
-                }
-                continue;
-            }
-            let claim = Claim::new(entry.race.as_ref());
-            let granted = granted + usize::from(claim.is_some());
-            if let Some(claim) = claim {
-                plan.grants.push((entry.clone(), allowance.send(&entry.demand, at), claim));
-            }
-            if let Some((&next, _)) = self.queue.range((Excluded(position), Unbounded)).next()
-                && next.0 == id
-            {
-                turns.push(Reverse((next.1, granted, idle_since, next.2, next)));
-            }
+    /// Admits a call that nobody is ahead of, if there is room for it now.
+    pub(super) fn grant_at_once(&mut self, entry: &Arc<Entry>, now: f64) -> bool {
+        let mut scope = Alone { must_agree: self.must_agree };
+        if let Some(horizon) = scope.horizon(&mut self.allowance, entry, now)
+            && let Room::At(earliest) = self.calls.room(&mut self.allowance, entry, (0, 0), now)
+            && earliest.at() <= horizon
+            && let Some(win) = Win::new(entry.race.as_ref())
+        {
+            let dispatch = self.allowance.send(&entry.demand, earliest);
+            self.grant(entry, dispatch, win);
+            return true;
         }
-        plan
+        false
     }
 
-    /// The position of the first waiter of each account.
-    fn first_waiters(&self) -> impl Iterator<Item = &Position> {
-        iter::successors(self.queue.keys().next(), |&&(account, ..)| {
-            let later = (Excluded(*positions_of(account).end()), Unbounded);
-            Some(self.queue.range(later).next()?.0)
-        })
-    }
-
-    /// How many of its own account's waiters come before `position`.
-    pub(super) fn ahead_of(&self, position: Position) -> usize {
-        let (first, last) = (self.queue.keys().next(), self.queue.keys().next_back());
-        if first.is_some_and(|first| first.0 == position.0) && last < Some(&position) {
-            return self.queue.len();
+    /// Grants what this process may by itself, and says when to look again.
+    pub(super) fn grant_alone(&mut self, now: f64) -> f64 {
+        let mut scope = Alone { must_agree: self.must_agree };
+        let plan = self.calls.plan(&mut self.allowance, &mut scope, now);
+        for entry in plan.late {
+            self.turn_away(&entry, Cost::default(), now);
         }
-        self.queue.range(*positions_of(position.0).start()..position).count()
-    }
-
-    pub(super) fn grant(&mut self, plan: Plan) -> Instant {
-        for (entry, dispatch, claim) in plan.grants {
-            // It may have left while the plan was being agreed with other processes.
-            if self.remove_waiting(&entry) {
-                claim.keep();
-                self.last_number += 1;
-                self.in_flight.insert((entry.demand.account, self.last_number), entry.clone());
-                entry.set(Status::Granted {
-                    at: self.instant(dispatch.sent_at),
-                    number: self.last_number,
-                    dispatch,
-                });
-            }
+        for (entry, dispatch, win) in plan.grants {
+            self.calls.queue.remove(&entry);
+            self.grant(&entry, dispatch, win);
         }
         self.in_slow_start = plan.in_slow_start;
-        self.instant(plan.next)
+        plan.next + EPSILON
     }
 
-    /// Grants what this process's own allowance has room for, and says when to look again.
-    pub(super) fn grant_alone(&mut self, config: &Config) -> Instant {
-        let (now, mut allowance) = (self.now(), std::mem::take(&mut self.allowance));
-        let plan = self.plan(&mut allowance, config, 0, now, now + 1e-6);
-        self.allowance = allowance;
-        self.grant(plan)
+    pub(super) fn grant(&mut self, entry: &Arc<Entry>, dispatch: Dispatch, win: Win) {
+        win.keep();
+        self.last_number += 1;
+        self.calls.queue.end_turn(&entry.demand);
+        self.calls.in_flight.insert((entry.demand.account, self.last_number), entry.clone());
+        let at = self.instant(dispatch.sent_at);
+        entry.set(Status::Granted { at, number: self.last_number, dispatch, stage: Stage::Unsent });
     }
 
     /// Tells the first `count` arrivals, unless a plan has settled them, that there is no room yet.
@@ -188,39 +129,40 @@ impl State {
         });
     }
 
-    pub(super) fn remove_waiting(&mut self, entry: &Arc<Entry>) -> bool {
-        let key = entry.demand.position();
-        self.queue.get(&key).is_some_and(|waiting| Arc::ptr_eq(waiting, entry))
-            && self.queue.remove(&key).is_some()
+    /// Whether it is clear that `entry`, with `ahead` before it, cannot wait for its turn.
+    pub(super) fn is_hopeless(&self, entry: &Entry, ahead: Cost, now: f64) -> bool {
+        let (demand, lanes) = (&entry.demand, entry.race.as_ref().map_or(1, |race| race.lanes));
+        let (ahead, end) = (ahead.times(1.0 / lanes as f64), entry.cutoff(self.calls.latency));
+        let account = self.allowance.accounts.get(&demand.account);
+        account.is_some_and(|account| account.exhausts(&entry.patience, demand, now))
+            || (entry.patience.deadline.is_some()
+                && self.allowance.not_before(demand, ahead, end, now) > end.max(now))
     }
 
-    /// Whether `entry`, with `ahead` others before it, is sure to miss its deadline.
-    pub(super) fn is_too_late(&self, entry: &Entry, ahead: impl FnOnce() -> usize) -> bool {
-        let account = self.allowance.accounts.get(&entry.demand.account);
-        entry.deadline.zip(account).is_some_and(|(deadline, account)| {
-            let (pace, now) = (&account.pace, self.now());
-            let end = now + (deadline - Instant::now()).as_secs_f64();
-            let ahead = ahead() as f64 / entry.race.as_ref().map_or(1.0, |race| race.lanes as f64);
-            let queueing = pace.limit(end, ahead).rate.map_or(0.0, |rate| ahead / rate);
-            now.max(pace.cooldown_until[entry.demand.priority as usize]) + queueing >= end
-        })
+    /// Turns a call away, and tells it how long it would have had to wait with `ahead` before it.
+    pub(super) fn turn_away(&mut self, entry: &Arc<Entry>, ahead: Cost, now: f64) {
+        let claimed =
+            self.allowance.account(entry.demand.account, now).claimed(&entry.demand, ahead, now);
+        let until = self.allowance.not_before(&entry.demand, ahead, now, now).max(claimed);
+        self.calls.queue.note_too_late(entry);
+        self.calls.queue.remove(entry);
+        entry.set(Status::TurnedAway(seconds(until - now).min(FOREVER)));
     }
 
-    /// Turns away the waiters that cannot be admitted in time.
-    pub(super) fn turn_away(&mut self) {
-        let of_account = |first: &Position| self.queue.range(positions_of(first.0)).enumerate();
-        let waiting = self.first_waiters().flat_map(of_account).map(|(ahead, (_, it))| (ahead, it));
-        let late = Vec::from_iter(
-            waiting
-                .filter(|(ahead, entry)| {
-                    !entry.race.as_deref().is_some_and(Race::is_claimed)
-                        && self.is_too_late(entry, || *ahead)
-                })
-                .map(|(_, entry)| entry.clone()),
-        );
-        for entry in late {
-            self.remove_waiting(&entry);
-            entry.set(Status::TooLate);
+    /// Turns away those of an account's waiters that cannot wait for their turns.
+    pub(super) fn turn_away_hopeless(&mut self, account: u64, now: f64) {
+        let (mut ahead, mut hopeless) = (Cost::default(), Vec::new());
+        for (entry, is_in_order) in self.calls.queue.of_account(account) {
+            if !entry.race.as_deref().is_some_and(Race::is_won)
+                && self.is_hopeless(entry, ahead, now)
+            {
+                hopeless.push((entry.clone(), ahead));
+            } else if is_in_order {
+                ahead = ahead.plus(entry.demand.cost);
+            }
+        }
+        for (entry, ahead) in hopeless {
+            self.turn_away(&entry, ahead, now);
         }
     }
 }

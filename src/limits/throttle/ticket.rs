@@ -2,9 +2,9 @@
 
 use super::account::{Dispatch, RefusalCause};
 use super::announced::Reading;
-use super::demand::Demand;
-use super::lane::{Lane, POLL_GRACE};
+use super::demand::{Demand, Patience};
 use super::race::Race;
+use super::{lane::Lane, task::POLL_GRACE};
 use crate::core::{alarm, sync::lock};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,9 @@ use tokio::time::Instant;
 /// The part of a ticket that its lane holds too.
 pub(super) struct Entry {
     pub(super) demand: Demand,
-    pub(super) deadline: Option<Instant>,
+    pub(super) patience: Patience,
+    /// When it entered the queue, and its deadline, on the clock of the allowance.
+    span: Option<(f64, f64)>,
     pub(super) race: Option<Arc<Race>>,
     pub(super) status: Mutex<(Status, Waker)>,
     /// Zero while its future is waiting for something. Otherwise one more than the sweeps for which
@@ -33,9 +35,17 @@ pub(super) enum Status {
         at: Instant,
         number: u64,
         dispatch: Dispatch,
+        stage: Stage,
     },
-    /// It cannot be admitted before its deadline.
-    TooLate,
+    /// It cannot wait for its turn, which is about this far off.
+    TurnedAway(Duration),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Unsent,
+    Sent,
+    Accepted,
 }
 
 /// Sweeps after which a call that is not polled no longer counts as in flight.
@@ -44,16 +54,39 @@ const MAX_UNPOLLED: u8 = 2;
 impl Entry {
     pub(super) fn new(
         demand: Demand,
-        deadline: Option<Instant>,
+        patience: Patience,
+        span: Option<(f64, f64)>,
         race: Option<Arc<Race>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             demand,
-            deadline,
+            patience,
+            span,
             race,
             status: Mutex::new((Status::Waiting, Waker::noop().clone())),
             unpolled: AtomicU8::new(0),
         })
+    }
+
+    /// The latest that it can be sent with time left to finish, if calls take `latency`. This one may be
+    /// quicker than most, so it can spend at least half of its time waiting.
+    pub(super) fn cutoff(&self, latency: f64) -> f64 {
+        self.span.map_or(f64::MAX, |(entered, end)| end - latency.min((end - entered) / 2.0))
+    }
+
+    /// The latest that it waits for on the server's word.
+    pub(super) fn latest(&self, latency: f64, now: f64) -> f64 {
+        self.cutoff(latency).min(now + self.patience.max_hint.as_secs_f64())
+    }
+
+    pub(super) fn status(&self) -> Status {
+        lock(&self.status).0
+    }
+
+    pub(super) fn reach(&self, next: Stage) {
+        if let Status::Granted { stage, .. } = &mut lock(&self.status).0 {
+            *stage = next;
+        }
     }
 
     pub(super) fn set(self: &Arc<Self>, status: Status) {
@@ -82,8 +115,8 @@ impl Wake for Entry {
 /// How the wait for a ticket ends.
 pub(crate) enum Admission {
     Granted,
-    /// It cannot be admitted before its deadline.
-    TooLate,
+    /// It cannot wait for its turn, which is about this far off.
+    TurnedAway(Duration),
     /// Its turn went by while nobody polled it, so it must queue again.
     Missed,
 }
@@ -111,45 +144,45 @@ impl Ticket {
     }
 
     /// Call it inside `Alarm::poll_within`.
-    pub(crate) fn poll_admit(&self, cx: &mut Context<'_>) -> Poll<Admission> {
+    pub(crate) fn poll_admit(&self, cx: &mut Context<'_>, now: Instant) -> Poll<Admission> {
         match self.note_poll(cx) {
             Status::Arrived | Status::Waiting => {
                 self.lane.keep_running();
-                Poll::Pending
+                ready!(self.lane.cutoff(&self.entry).map_or(Poll::Pending, alarm::poll_until));
+                self.lane.give_up(&self.entry);
+                self.poll_admit(cx, now)
             }
-            Status::TooLate => Poll::Ready(Admission::TooLate),
-            Status::Granted { at, .. } => {
-                let now = Instant::now();
-                if now < at {
-                    ready!(alarm::poll_until(at));
-                }
-                Poll::Ready(if now <= at + POLL_GRACE {
-                    Admission::Granted
-                } else {
-                    Admission::Missed
-                })
+            Status::TurnedAway(wait) => Poll::Ready(Admission::TurnedAway(wait)),
+            Status::Granted { at, .. } if now > at + POLL_GRACE => Poll::Ready(Admission::Missed),
+            // The task may have granted it since the caller read the clock.
+            Status::Granted { at, .. } if at <= now || at <= Instant::now() => {
+                Poll::Ready(Admission::Granted)
             }
+            Status::Granted { at, .. } => alarm::poll_until(at).map(|()| Admission::Granted),
         }
+    }
+
+    /// Says whether the attempt may still be sent `now`, when the inner service is ready for it.
+    pub(crate) fn confirm(&self, now: Instant) -> bool {
+        self.lane.confirm(&self.entry, now)
     }
 
     /// Whether a limit of its lane has left it waiting. The caller is woken when so.
     pub(crate) fn found_no_room(&self) -> bool {
-        matches!(lock(&self.entry.status).0, Status::Waiting)
+        matches!(self.entry.status(), Status::Waiting)
     }
 
-    pub(crate) fn accepted(&self, readings: Vec<Reading>) {
-        self.lane.answered(&self.entry, self.entry.demand, readings, None);
+    pub(crate) fn accepted(&self, readings: Vec<Reading>, now: Instant) {
+        self.lane.answered(&self.entry, readings, None, now);
     }
 
-    /// Reports that the attempt was rate limited, which its call has now been `times` in all.
     pub(crate) fn rate_limited(
         &self,
-        times: u32,
         readings: Vec<Reading>,
         hint: Option<Duration>,
+        now: Instant,
     ) -> Option<RefusalCause> {
-        let demand = Demand { refusals: times, ..self.entry.demand };
-        self.lane.answered(&self.entry, demand, readings, Some(hint))
+        self.lane.answered(&self.entry, readings, Some(hint), now)
     }
 }
 

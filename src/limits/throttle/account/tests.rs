@@ -1,17 +1,18 @@
-use super::super::rounded;
+use super::super::{announced::Reading, rounded};
 use super::*;
 use Priority::{Background, Normal};
-use RefusalCause::{Call, Limit, NeverFits};
+use RefusalCause::{Call, Chance, Limit, NeverFits};
 
 const NOW: f64 = 10.0;
 
-fn cost(input_tokens: f64) -> Cost {
-    Demand::new(input_tokens, 0.0, Normal).cost
+fn demand(tokens: f64, priority: Priority) -> Demand {
+    Demand { is_stated: true, ..Demand::new(tokens, 0.0, priority) }
 }
 
 fn reading(name: &str, remaining: f64) -> Reading {
     Reading {
-        name: name.into(),
+        name: name.to_owned().into(),
+        scope: 0,
         unit: Unit::Tokens,
         limit: Some(1000.0),
         remaining,
@@ -23,25 +24,34 @@ fn reading(name: &str, remaining: f64) -> Reading {
 
 /// Sends a request of so many tokens, and describes its answer.
 fn sent(account: &mut Account, tokens: f64) -> Answer {
-    let dispatch = account.send(cost(tokens), Normal, NOW);
-    let demand = Demand::new(tokens, 0.0, Normal);
-    Answer { demand, dispatch, at: NOW, readings: Vec::new(), latency: 1.0, refusal: None }
+    let demand = demand(tokens, Normal);
+    let dispatch = account.send(&demand, false, NOW);
+    Answer {
+        demand,
+        dispatch,
+        at: NOW,
+        readings: Vec::new(),
+        latency: 1.0,
+        lag: 0.0,
+        is_urgent: false,
+        refusal: None,
+    }
 }
 
 #[test]
 fn a_refusal_teaches_the_pace_only_if_nothing_else_explains_it() {
-    // The call's refusals and tokens, the hint, and the tokens announced as left. Then the cause, the
+    // The call's earlier refusals and tokens, the hint, and the tokens announced as left. Then the cause, the
     // cooldown, and whether an episode begins.
     for (refusals, tokens, hint, left, expected) in [
-        (1, 100.0, None, None, (Limit, 0.0, true)),
-        (2, 100.0, Some(5.0), None, (Limit, 5.002, true)),
-        (3, 100.0, Some(5.0), None, (Call, 0.0, false)),
-        (3, 100.0, None, None, (Call, 0.0, false)),
-        (1, 100.0, Some(5.0), Some(131.0), (Limit, 5.002, true)),
-        (1, 100.0, Some(5.0), Some(129.0), (Limit, 5.002, false)),
-        (1, 1001.0, Some(5.0), Some(950.0), (NeverFits, 0.0, false)),
-        (1, 1001.0, Some(5.0), Some(949.0), (Limit, 5.002, false)),
-        (1, 1000.0, Some(5.0), Some(950.0), (Limit, 5.002, false)),
+        (0, 100.0, None, None, (Limit, 0.0, true)),
+        (1, 100.0, Some(5.0), None, (Limit, 5.002, true)),
+        (2, 100.0, Some(5.0), None, (Chance, 0.0, false)),
+        (2, 100.0, None, None, (Chance, 0.0, false)),
+        (0, 100.0, Some(5.0), Some(131.0), (Limit, 5.002, true)),
+        (0, 100.0, Some(5.0), Some(129.0), (Limit, 5.002, false)),
+        (0, 1001.0, Some(5.0), Some(950.0), (NeverFits, 0.0, false)),
+        (0, 1001.0, Some(5.0), Some(949.0), (Limit, 5.002, false)),
+        (0, 1000.0, Some(5.0), Some(950.0), (Limit, 5.002, false)),
     ] {
         let mut account = Account::new(Learnt::default(), NOW);
         let mut answer = sent(&mut account, tokens);
@@ -57,7 +67,7 @@ fn a_refusal_teaches_the_pace_only_if_nothing_else_explains_it() {
 #[test]
 fn while_everything_is_refused_a_calls_later_refusals_count_unless_they_have_a_hint() {
     for (hint, cause) in [(None, Limit), (Some(5.0), Call)] {
-        let mut account = Account::new(Learnt::default(), NOW);
+        let mut account = Account::new(Learnt { rate: Some(1.0), in_flight: None }, NOW);
         let first = Answer { refusal: Some((None, 0)), ..sent(&mut account, 1.0) };
         account.answered(&first);
         let mut third = Answer { refusal: Some((hint, 0)), ..sent(&mut account, 1.0) };
@@ -83,7 +93,7 @@ fn an_answer_to_a_request_from_other_counts_is_not_read() {
     let mut answer = sent(&mut Account::new(Learnt::default(), 0.0), 1.0);
     (answer.readings, answer.refusal) = (vec![reading("a", 900.0)], Some((None, 0)));
     let mut account = Account::new(Learnt::default(), NOW);
-    assert_eq!((account.answered(&answer), account.announced.len()), (Some(Limit), 0));
+    assert_eq!((account.answered(&answer), account.announced.len()), (Some(Call), 0));
     let turn = account.pace.send(NOW);
     assert!(!account.pace.is_blocked(turn));
 }
@@ -95,7 +105,7 @@ fn only_a_normal_call_that_follows_a_background_one_borrows_a_turn() {
     {
         let start = Learnt { rate: Some(1.0), in_flight: None };
         let mut account = Account::new(start, NOW);
-        account.send(cost(1.0), last, NOW);
+        account.send(&demand(1.0, last), false, NOW);
         assert_eq!(rounded(account.next_turn(next, NOW)), at);
     }
 }
@@ -106,7 +116,7 @@ fn the_cooldown_grows_with_the_size_of_the_refused_request() {
     let start = Learnt { rate: Some(10.0), in_flight: None };
     let mut account = Account::new(start, NOW - 0.9);
     for n in 0..9 {
-        account.send(cost(300.0 / 9.0), Normal, NOW - 0.9 + 0.1 * f64::from(n));
+        account.send(&demand(300.0 / 9.0, Normal), false, NOW - 0.9 + 0.1 * f64::from(n));
     }
     let answer = Answer { refusal: Some((None, 0)), ..sent(&mut account, 200.0) };
     account.answered(&answer);

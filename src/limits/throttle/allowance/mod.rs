@@ -1,17 +1,15 @@
 //! Everything that is known of one key's limits. It is a plain value on a clock of seconds, so the
-//! same code serves one process and the record that processes share.
+//! same code serves one process and a fleet.
 //!
 //! The configured limits hold for all of the key's accounts together. What the server announces or
 //! teaches holds for one account.
 
-use super::account::{Account, Answer, Dispatch, MEMORY, RefusalCause, headroom};
+use super::MAX_KEYS;
+use super::account::{Account, Dispatch, MEMORY, headroom};
 use super::configured::{Configured, Quantity};
-use super::demand::{Demand, Priority};
-use super::{demand::Cost, pace::Learnt};
+use super::demand::{Cost, Demand, Priority};
+use super::pace::Learnt;
 use std::collections::BTreeMap;
-
-/// The most accounts that are kept for a key. Beyond that, the one that has been idle longest goes.
-const MAX_ACCOUNTS: usize = 1024;
 
 /// What a throttle's setters set.
 #[derive(Clone, Debug, Default)]
@@ -21,15 +19,25 @@ pub(super) struct Config {
     pub(super) max_in_flight: Option<usize>,
 }
 
+impl Config {
+    pub(super) fn has_limits(&self) -> bool {
+        !self.limits.is_empty() || self.max_in_flight.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Allowance {
-    pub(super) last_normal_at: f64,
-    /// A request that is waiting in some process, and until when others leave room for it.
-    largest: Cost,
-    largest_until: f64,
+    start: Learnt,
+    pub(super) max_in_flight: Option<usize>,
     pub(super) configured: Vec<Configured>,
+    /// What other processes have yet to be told of each of those. Empty unless they are shared.
+    pub(super) unreported: Vec<Configured>,
+    /// How many processes have an equal share of them, because they cannot reach each other.
+    pub(super) shares: f64,
+    pub(super) last_normal_at: f64,
     pub(super) accounts: BTreeMap<u64, Account>,
+    /// The number of accounts at which the stale ones are next forgotten.
+    sweep_at: usize,
 }
 
 /// When a request may be sent.
@@ -39,96 +47,148 @@ pub(super) struct Earliest {
     pub(super) own: f64,
     /// By the configured limits.
     pub(super) shared: f64,
+    /// Whether it would then test what the server claims.
+    pub(super) is_test: bool,
     /// Whether only the first slow start holds it. That soon passes, and is no sign of a limit.
     pub(super) is_in_slow_start: bool,
 }
 
+impl Earliest {
+    pub(super) fn at(&self) -> f64 {
+        self.own.max(self.shared)
+    }
+}
+
 impl Allowance {
-    pub(super) fn new(now: f64) -> Self {
-        Self { last_normal_at: now - MEMORY, ..Self::default() }
+    pub(super) fn new(config: &Config, now: f64) -> Self {
+        Self {
+            start: config.start,
+            max_in_flight: config.max_in_flight,
+            configured: config.limits.iter().copied().map(Configured::new).collect(),
+            shares: 1.0,
+            last_normal_at: now - MEMORY,
+            ..Self::default()
+        }
     }
 
-    /// Brings the configured limits up to date. Call it before asking anything about `now`.
-    pub(super) fn advance(&mut self, config: &Config, now: f64) {
-        // Another process may have been given other limits, which hold while it uses them.
-        self.configured
-            .retain(|limit| config.limits.contains(&limit.of) || limit.last_expiry() > now);
-        for &of in &config.limits {
-            if self.configured.iter().all(|limit| limit.of != of) {
-                self.configured.push(Configured::new(of));
-            }
+    /// A copy that has only these accounts.
+    #[cfg(feature = "redis")]
+    pub(super) fn with_accounts(&mut self, ids: &[u64], now: f64) -> Self {
+        let accounts = ids.iter().map(|&id| (id, self.account(id, now).clone())).collect();
+        Self {
+            configured: self.configured.clone(),
+            unreported: Vec::new(),
+            accounts,
+            sweep_at: usize::MAX,
+            ..*self
         }
     }
 
     /// The account with this digest, as it stands at `now`.
-    pub(super) fn account(&mut self, id: u64, config: &Config, now: f64) -> &mut Account {
-        if !self.accounts.contains_key(&id) {
-            self.accounts.retain(|_, account| !account.is_stale(now));
-            if self.accounts.len() >= MAX_ACCOUNTS {
-                let idle = self.accounts.iter().map(|(&id, account)| (account.idle_since(), id));
-                let (_, idlest) = idle.min_by(|a, b| a.0.total_cmp(&b.0)).expect("it is full");
-                self.accounts.remove(&idlest);
-            }
+    pub(super) fn account(&mut self, id: u64, now: f64) -> &mut Account {
+        if self.accounts.len() >= self.sweep_at && !self.accounts.contains_key(&id) {
+            self.sweep(now);
         }
-        let account = self.accounts.entry(id).or_insert_with(|| Account::new(config.start, now));
-        account.advance(config.start, now);
+        let account = self.accounts.entry(id).or_insert_with(|| Account::new(self.start, now));
+        account.advance(self.start, now);
         account
     }
 
-    /// Has smaller requests wait for as much room as `cost` needs, since processes share no queue
-    /// that would keep them from starving it. Says whether that is a change.
-    #[cfg(feature = "redis")]
-    pub(super) fn make_room_for(&mut self, cost: Cost, now: f64) -> bool {
-        use super::demand::Unit::Tokens;
-        let grows =
-            cost.of(Tokens) > if now < self.largest_until { self.largest.of(Tokens) } else { 0.0 };
-        if grows {
-            (self.largest, self.largest_until) = (cost, now + MEMORY);
+    /// Forgets the accounts that are stale and, if too many are left, the idlest.
+    fn sweep(&mut self, now: f64) {
+        self.accounts.retain(|_, account| !account.is_stale(now));
+        let kept = MAX_KEYS - MAX_KEYS / 8;
+        if self.accounts.len() > kept {
+            let mut idle =
+                Vec::from_iter(self.accounts.iter().map(|(&id, it)| (it.pace.last_sent_at, id)));
+            idle.sort_by(|a, b| b.0.total_cmp(&a.0));
+            for (_, id) in &idle[kept..] {
+                self.accounts.remove(id);
+            }
         }
-        grows
+        self.sweep_at = (2 * self.accounts.len()).clamp(8, MAX_KEYS);
     }
 
-    /// When the last cooldown or configured limit has run its course.
-    #[cfg(feature = "redis")]
-    pub(super) fn last_expiry(&self) -> f64 {
-        let cooldowns = self.accounts.values().map(|account| account.pace.cooldown_until[1]);
-        self.configured.iter().map(Configured::last_expiry).chain(cooldowns).fold(0.0, f64::max)
+    /// Whether all that is known has expired.
+    pub(super) fn is_stale(&self, now: f64) -> bool {
+        self.configured.iter().all(|limit| limit.used(now) == 0.0)
+            && self.accounts.values().all(|account| account.is_stale(now))
     }
 
-    pub(super) fn earliest(&mut self, demand: &Demand, config: &Config, now: f64) -> Earliest {
-        let (mut cost, priority) = (demand.cost, demand.priority);
-        if priority == Priority::Background && now < self.largest_until {
-            cost = cost.zip(self.largest, f64::max);
-        }
+    /// When a call may go that cannot wait beyond `latest`.
+    pub(super) fn earliest(&mut self, demand: &Demand, latest: f64, now: f64) -> Earliest {
+        let (priority, account) = (demand.priority, self.account(demand.account, now));
+        let (turn, claimed) =
+            (account.next_turn(priority, now), account.claimed(demand, Cost::default(), now));
+        let own = account.claims.earliest(claimed, latest, now).max(turn).max(now);
+        let (charge, is_in_slow_start) =
+            (account.charge(demand.cost), account.pace.is_in_slow_start(priority, now));
         let headroom = headroom(priority, self.last_normal_at, now);
-        self.account(demand.account, config, now);
-        let account = &self.accounts[&demand.account];
-        let room = |it: &Configured| it.earliest(account.charge(cost, it.of.unit), headroom, now);
-        let shared = self.configured.iter().map(room).fold(now, f64::max);
-        let (turn, announced) =
-            (account.next_turn(priority, now), account.announced_room(cost, priority, now));
-        let is_in_slow_start =
-            account.pace.is_in_slow_start(priority, now) && shared.max(announced) < turn;
-        Earliest { own: turn.max(announced).max(now), shared, is_in_slow_start }
+        let shared = self.configured.iter_mut().fold(now, |shared, limit| {
+            limit.advance(now);
+            shared.max(limit.earliest(self.shares * charge.of(limit.of.unit), headroom, now))
+        });
+        Earliest {
+            own,
+            shared,
+            is_test: claimed > own.max(shared),
+            is_in_slow_start: is_in_slow_start && shared.max(claimed) < turn,
+        }
     }
 
-    /// Counts a request that is sent `at` that time, after [`earliest`](Self::earliest) has allowed it.
-    pub(super) fn send(&mut self, demand: &Demand, at: f64) -> Dispatch {
-        let account = self.accounts.get_mut(&demand.account).expect("added by `earliest`");
-        for limit in &mut self.configured {
-            limit.spend(account.charge(demand.cost, limit.of.unit), at);
-        }
+    /// The time before which a call surely cannot go, with `ahead` before it, as far as can be told by `end`.
+    pub(super) fn not_before(&self, demand: &Demand, ahead: Cost, end: f64, now: f64) -> f64 {
+        let account = self.accounts.get(&demand.account);
+        let own = account.map_or(now, |account| account.not_before(demand, ahead, end, now));
+        let times = self.configured.iter().map(|limit| {
+            let [ahead, cost] = [ahead, demand.cost].map(|it| self.shares * it.of(limit.of.unit));
+            limit.earliest_after(ahead, cost, now)
+        });
+        times.fold(own, f64::max)
+    }
+
+    /// Counts a request that is sent when [`earliest`](Self::earliest) has allowed it.
+    pub(super) fn send(&mut self, demand: &Demand, earliest: Earliest) -> Dispatch {
+        let dispatch = self.send_for_account(demand, earliest);
+        self.charge(dispatch.charge, dispatch.charged_at);
+        dispatch
+    }
+
+    /// The same, for a request that the configured limits have counted already.
+    pub(super) fn send_for_account(&mut self, demand: &Demand, earliest: Earliest) -> Dispatch {
         if demand.priority == Priority::Normal {
-            self.last_normal_at = at;
+            self.last_normal_at = earliest.at();
         }
-        account.send(demand.cost, demand.priority, at)
+        let account = self.accounts.get_mut(&demand.account).expect("added by `earliest`");
+        account.send(demand, earliest.is_test, earliest.at())
     }
 
-    /// Learns from an answer, and says what caused it if it is a refusal.
-    pub(super) fn answered(&mut self, answer: &Answer, config: &Config) -> Option<RefusalCause> {
-        match self.accounts.get_mut(&answer.demand.account) {
-            Some(account) => account.answered(answer),
-            None => self.account(answer.demand.account, config, answer.at).answered(answer),
+    fn charge(&mut self, charge: Cost, at: f64) {
+        for limit in &mut self.configured {
+            limit.spend(self.shares * charge.of(limit.of.unit), at);
+        }
+        for limit in &mut self.unreported {
+            limit.advance(at - limit.of.period);
+            limit.spend(charge.of(limit.of.unit), at);
+        }
+    }
+
+    /// Has the configured limits count a request from `now`, because it is sent late. That fails once one
+    /// of them has stopped counting it, since another may have taken its room.
+    pub(super) fn postpone(&mut self, dispatch: &Dispatch, now: f64) -> bool {
+        let is_counted = self.configured.iter().all(|it| now < it.expiry(dispatch.charged_at));
+        self.take_back(dispatch, now);
+        if is_counted {
+            self.charge(dispatch.charge, now);
+        }
+        is_counted
+    }
+
+    /// Gives the configured limits back what they have counted for a request that was not sent.
+    pub(super) fn take_back(&mut self, dispatch: &Dispatch, now: f64) {
+        self.charge(dispatch.charge.times(-1.0), dispatch.charged_at);
+        for limit in &mut self.configured {
+            limit.advance(now);
         }
     }
 }

@@ -8,7 +8,8 @@ fn tokens(input_tokens: f64) -> Cost {
 /// A limit of 1,000 tokens.
 fn bucket(remaining: f64, reset: f64) -> Reading {
     Reading {
-        name: String::new(),
+        name: "".into(),
+        scope: 0,
         unit: Unit::Tokens,
         limit: Some(1000.0),
         remaining,
@@ -95,8 +96,8 @@ fn a_window_ends_at_the_earliest_reset_that_it_has_been_given() {
 fn a_request_waits_for_its_cost_with_a_margin_and_the_reserve() {
     for (reading, cost, headroom, at) in [
         (bucket(400.0, 60.0), 100.0, 0.0, 10.0),
-        (bucket(400.0, 60.0), 500.0, 0.0, 40.0),
-        (bucket(400.0, 60.0), 500.0, 0.05, 45.0),
+        (bucket(400.0, 60.0), 500.0, 0.0, 38.0),
+        (bucket(400.0, 60.0), 500.0, 0.05, 43.0),
         (bucket(400.0, 60.0), 5000.0, 0.0, 70.0),
         (bucket(400.0, 0.0), 500.0, 0.0, 10.5),
         (window(400.0, 30.0), 300.0, 0.0, 10.0),
@@ -141,5 +142,32 @@ fn the_scale_moves_halfway_to_what_the_server_charged() {
         assert_eq!(limit.scale, scale, "{counted} counted, {remaining} left");
         assert_eq!(rounded(limit.charge(tokens(10.0))), 13.0 * scale);
         assert_eq!(limit.remaining(tokens(110.0 + counted), at), remaining - 10.0 * scale);
+    }
+}
+
+#[test]
+fn the_reserve_takes_three_seconds_at_most_to_refill() {
+    for (period, reserve) in [(1.0, 50.0), (60.0, 50.0), (3000.0, 1.0)] {
+        assert_eq!(
+            first(&Reading { period: Some(period), ..bucket(900.0, 0.0) }).reserve(0.0),
+            reserve
+        );
+    }
+}
+
+#[test]
+fn readings_that_belong_to_different_limits_are_ignored_for_a_while() {
+    for (readings, is_trusted) in [
+        (&[(1100.0, 0), (1000.0, 0)][..], true),
+        (&[(5000.0, 0), (5000.0, 0)], true),
+        (&[(5000.0, 0), (1000.0, 0)], false),
+        (&[(1000.0, 7)], false),
+    ] {
+        let mut limit = first(&window(900.0, 30.0));
+        for &(whole, scope) in readings {
+            let reading = Reading { limit: Some(whole), scope, ..window(900.0, 30.0) };
+            limit.read(&reading, 20.0, tokens(100.0), false, 20.0);
+        }
+        assert_eq!([319.0, 320.0].map(|now| limit.is_trusted(now)), [is_trusted, true]);
     }
 }

@@ -1,15 +1,16 @@
 //! The limit that is learnt from refusals: CUBIC, applied to a rate or to the calls in flight.
 //!
 //! Each refusal that counts starts an *episode*. The limit is cut to what the server accepted in
-//! the episode before, returns to that along a cubic curve, and then grows ever faster.
+//! the episode before, returns to that along a cubic curve, and then grows ever faster. A limit may not
+//! be real, so it must pass a `trial` at first, and whenever it has been cut far.
 
 mod cut;
-mod noise;
+mod trial;
 
 pub(super) use cut::Refusal;
 
-use super::demand::Priority;
-use noise::Noise;
+use super::{claims::SHORT_HINT, demand::Priority};
+use trial::{FLOOR, Trials};
 
 /// A round is the time that the curve takes to return to the limit. It lasts this many calls, which
 /// keeps refusals to about one in a hundred,
@@ -55,7 +56,9 @@ pub(super) struct Pace {
     pub(super) last_sent_at: f64,
     gap: f64,
     episode: Option<Episode>,
-    noise: Noise,
+    trials: Trials,
+    /// The best limit of late, and when that was worked out.
+    best: (f64, f64),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,8 +74,7 @@ struct Episode {
     /// Requests since the cut, and those of them that were refused and did not count.
     sent: f64,
     discounted: f64,
-    /// Turns that noise has used up, which may be taken again at once. So noise does not lower the
-    /// accepted rate, and a real limit that was mistaken for noise soon refuses again.
+    /// Turns that the refusals of a trial have given back, which may be taken at once.
     refunds: f64,
     /// Calls in flight on the server at the cut.
     level: f64,
@@ -116,7 +118,13 @@ impl Pace {
         };
         let known = start != Learnt::default();
         let ramp = if known { f64::MAX } else { 0.0 };
+        let mut trials = Trials::default();
+        trials.begin(now);
+        if known {
+            trials.prove(start.rate.unwrap_or(0.0));
+        }
         Self {
+            trials,
             limit: start,
             next_at: now - 2.0 * SLOW_START * f64::from(!known),
             ramp,
@@ -158,21 +166,24 @@ impl Pace {
         }
     }
 
-    fn interval(&self, now: f64) -> f64 {
+    /// The most that the rate can be by `end`, unless it is on trial and so is not sure.
+    pub(super) fn sure_rate(&self, end: f64, more: f64) -> Option<f64> {
+        self.limit(end, more).rate.filter(|_| !self.trials.is_running())
+    }
+
+    pub(super) fn interval(&self, now: f64) -> f64 {
         self.limit(now, 0.0).rate.map_or(0.0, f64::recip).max(SLOW_START / self.ramp.max(1.0))
     }
 
-    /// When a request may go. One that `borrows` takes the next turn early, if that is far off.
-    pub(super) fn earliest(&self, priority: Priority, borrows: bool, now: f64) -> f64 {
+    /// When the next turn is, cooldowns aside. A request that `borrows` takes it early, if it is far off.
+    pub(super) fn earliest(&self, borrows: bool, now: f64) -> f64 {
         let early = if borrows { (self.interval(now) - SLOW_START).max(0.0) } else { 0.0 };
         // However slow the rate, the curve moves on.
-        let turn = (self.next_at - early).min(
-            self.episode
-                .map_or(f64::MAX, |episode| episode.resumed_at + LAST_ROUND * ROUND_SECONDS)
-                .max(now + SLOW_START),
-        );
-        let has_refund = self.episode.is_some_and(|episode| episode.refunds > 0.0);
-        (if has_refund { now } else { turn }).max(self.cooldown_until[priority as usize])
+        let end = self.episode.map_or(f64::MAX, |it| it.resumed_at + LAST_ROUND * ROUND_SECONDS);
+        if self.episode.is_some_and(|episode| episode.refunds > 0.0) {
+            return now;
+        }
+        (self.next_at - early).min(end.max(now + SLOW_START))
     }
 
     pub(super) fn send(&mut self, now: f64) -> Turn {
@@ -201,6 +212,11 @@ impl Pace {
         })
     }
 
+    /// Whether a trial is running that has not shown a limit.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.trials.is_running() && !self.trials.has_evidence()
+    }
+
     /// Takes note of a refusal that says nothing of the limit.
     pub(super) fn discount(&mut self, turn: Turn) {
         if let Some(episode) = self.episode.as_mut().filter(|episode| episode.gave(turn)) {
@@ -214,18 +230,43 @@ impl Pace {
             .is_some_and(|episode| episode.gave(turn) && episode.accepted_before(turn) < 1.0)
     }
 
-    /// Goes on with one process's share of a pace that `processes` have had.
+    /// Counts the requests that other processes have sent, and had refused, from `since` until `now`.
     #[cfg(feature = "redis")]
-    pub(super) fn divide(&mut self, processes: usize, now: f64) {
-        if let Some(rate) = self.limit(now, 0.0).rate.filter(|_| processes > 1) {
-            self.restart(Learnt { rate: Some(rate / processes as f64), in_flight: None }, now);
+    pub(super) fn sent_elsewhere(&mut self, sent: f64, refused: f64, since: f64, now: f64) {
+        if sent > 0.0 {
+            let from = since.max(now - IDLE);
+            let recent = if from > since { sent * IDLE / (now - since) } else { sent };
+            self.gap += ((now - from) / recent - self.gap) * (sent / 8.0).min(1.0);
+            // Each process has a slow start of its own until something is refused.
+            if self.episode.is_some() {
+                self.ramp += sent;
+                self.next_at = self.next_at.max(from) + recent * self.interval(now);
+            }
+            self.last_sent_at = self.last_sent_at.max(now).max(self.next_at - self.interval(now));
+        }
+        if let Some(episode) = &mut self.episode {
+            (episode.sent, episode.discounted) =
+                (episode.sent + sent, episode.discounted + refused);
         }
     }
 
-    /// Forgets everything but the cooldowns.
+    /// How many more turns there are until `end`, if the rate is limited.
     #[cfg(feature = "redis")]
-    pub(super) fn restart(&mut self, start: Learnt, now: f64) {
-        *self = Self { cooldown_until: self.cooldown_until, ..Self::new(start, now) };
+    pub(super) fn turns_until(&self, end: f64, now: f64) -> Option<f64> {
+        self.limit(now, 0.0).rate.map(|_| (end - self.next_at) / self.interval(now) + 1.0)
+    }
+
+    /// Goes on with one process's share of a pace that `processes` have had.
+    #[cfg(feature = "redis")]
+    pub(super) fn divide(&mut self, processes: f64, now: f64) {
+        if let Some(rate) = self.limit(now, 0.0).rate.filter(|_| processes > 1.0) {
+            let start = Learnt { rate: Some(rate / processes), in_flight: None };
+            *self = Self { cooldown_until: self.cooldown_until, ..Self::new(start, now) };
+        }
+    }
+
+    pub(super) fn shorten_cooldown(&mut self, until: f64) {
+        self.cooldown_until = self.cooldown_until.map(|cooldown| cooldown.min(until));
     }
 
     pub(super) fn cool_down(&mut self, priority: Priority, until: f64) {

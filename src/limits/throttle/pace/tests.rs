@@ -26,6 +26,9 @@ fn sent(pace: &mut Pace, now: f64) -> Refusal {
         sent_at: now,
         turn: pace.send(now),
         is_own: false,
+        is_test: false,
+        lag: 0.0,
+        is_urgent: false,
         priority: Normal,
         shares_with_normal: false,
         hint: None,
@@ -44,6 +47,7 @@ fn episode(level: f64) -> (Pace, Refusal) {
     assert_eq!((pace.limit, pace.cooldown_until), (Learnt::default(), [15.95; 2]));
     (0..40).for_each(|n| _ = pace.send(16.0 + 0.05 * f64::from(n)));
     let last = sent(&mut pace, 18.0);
+    pace.trials.prove(1.0);
     (pace, last)
 }
 
@@ -59,7 +63,7 @@ fn a_cut_goes_to_the_geometric_mean_and_its_cooldown_fits_two_requests() {
         let (mut pace, refusal) = episode(0.0);
         assert!(pace.refused(Refusal { hint, weight, shares_with_normal, ..refusal }, 18.0));
         let resumed = 18.0 + cooldown;
-        assert_eq!(rounded(pace.earliest(Normal, false, 18.0)), resumed);
+        assert_eq!(rounded(pace.cooldown_until[0]), resumed);
         let rate = |calls| rounded(pace.limit(resumed, calls).rate.unwrap());
         assert_eq!([0.0, round_calls, 2.0 * round_calls].map(rate), [9.0, 10.0, 11.111]);
     }
@@ -76,7 +80,7 @@ fn a_refusal_from_before_the_cut_only_extends_the_cooldown() {
 
 #[test]
 fn a_refusal_long_after_the_last_starts_afresh() {
-    for (now, has_limit) in [(115.0, true), (116.0, false)] {
+    for (now, has_limit) in [(215.0, true), (216.0, false)] {
         let (mut pace, refusal) = episode(0.0);
         pace.refused(refusal, now);
         assert_eq!(pace.limit.rate.is_some(), has_limit);
@@ -100,7 +104,7 @@ fn the_same_level_twice_is_a_cap_if_it_could_have_carried_the_rate() {
 #[test]
 fn a_refusal_at_the_cap_moves_it_and_one_under_it_brings_the_rate_back() {
     for (level, rate, in_flight, resumed) in
-        [(9.0, None, Some(9.0), 19.0), (3.0, Some(5.0), None, 21.0)]
+        [(9.0, None, Some(9.0), 19.0), (3.0, Some(5.0 / BETA), None, 21.0)]
     {
         let (mut pace, refusal) = episode(8.0);
         pace.refused(Refusal { level: 8.0, ..refusal }, 18.0);
@@ -114,7 +118,7 @@ fn a_refusal_at_the_cap_moves_it_and_one_under_it_brings_the_rate_back() {
 fn the_cooldown_doubles_while_everything_is_refused() {
     let (mut pace, mut now) = (Pace::new(Learnt::default(), 10.0), 10.0);
     for cooldown in [0.0, 0.1, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 8.0, 8.0] {
-        let refusal = sent(&mut pace, now);
+        let refusal = Refusal { is_test: true, ..sent(&mut pace, now) };
         assert_eq!(pace.is_blocked(refusal.turn), cooldown > 0.0);
         pace.refused(refusal, now);
         assert_eq!(rounded(pace.cooldown_until[0] - now), cooldown);
@@ -131,7 +135,7 @@ fn the_cooldown_doubles_while_everything_is_refused() {
 fn slow_start_sends_a_few_at_once_and_then_shortens_the_gap() {
     let (mut pace, mut now) = (Pace::new(Learnt::default(), 10.0), 10.0_f64);
     for expected in [10.0, 10.0, 10.0, 10.0, 10.008, 10.028, 10.045, 10.059] {
-        now = now.max(pace.earliest(Normal, false, now));
+        now = now.max(pace.earliest(false, now));
         assert_eq!(rounded(now), expected);
         pace.send(now);
     }
@@ -152,60 +156,39 @@ fn a_turn_can_be_borrowed_and_is_never_beyond_the_end_of_the_curve() {
     for (rate, borrows, at) in [(1.0, false, 11.0), (1.0, true, 10.1), (1e-9, false, 90.0)] {
         let mut pace = Pace::new(Learnt { rate: Some(rate), in_flight: None }, 10.0);
         pace.send(10.0);
-        assert_eq!(rounded(pace.earliest(Normal, borrows, 10.0)), at);
+        assert_eq!(rounded(pace.earliest(borrows, 10.0)), at);
     }
-}
-
-#[test]
-fn noise_restores_the_best_rate_with_no_cooldown_and_short_rounds() {
-    let (mut pace, refusal) = episode(0.0);
-    // Three cuts have already come below a rate of 100.
-    [100.0, 30.0, 30.0, 30.0].into_iter().for_each(|rate| _ = pace.noise.cut(rate, rate, 10.0));
-    assert!(!pace.refused(refusal, 18.0));
-    assert_eq!(
-        [0.0, 50.0].map(|calls| rounded(pace.limit(18.0, calls).rate.unwrap())),
-        [100.0, 111.111]
-    );
-    assert_eq!(rounded(pace.limit(38.0, 0.0).rate.unwrap()), 111.111);
-    assert_eq!(pace.cooldown_until, [15.95; 2]);
-}
-
-/// An episode in its first round that has had ten requests accepted, and the refusal of the next.
-fn below_the_limit(limit: Learnt) -> (Pace, Refusal) {
-    let mut pace = Pace::new(limit, 10.0 + ROUND_SECONDS);
-    (0..10).for_each(|_| _ = pace.send(10.0));
-    let refusal = Refusal { hint: Some(5.0), ..sent(&mut pace, 10.0) };
-    (pace, refusal)
 }
 
 const RATE: Learnt = Learnt { rate: Some(100.0), in_flight: None };
 
 #[test]
-fn an_isolated_refusal_is_noise_if_the_limit_had_room_for_it() {
-    let cap = Learnt { rate: None, in_flight: Some(8.0) };
-    let slow = Learnt { rate: Some(0.4), in_flight: None };
-    for (limit, weight, level, now, is_noise) in [
-        (RATE, 1.0, 0.0, 10.0, true),
-        (RATE, 1.1, 0.0, 10.0, false),
-        (RATE, 1.0, 0.0, 10.0 + ROUND_SECONDS, false),
-        (slow, 1.0, 0.0, 10.0, false),
-        (cap, 1.0, 7.0, 10.0 + ROUND_SECONDS, true),
-        (cap, 1.0, 8.0, 10.0, false),
-    ] {
-        let (mut pace, refusal) = below_the_limit(limit);
-        let counts = pace.refused(Refusal { weight, level, ..refusal }, now);
-        assert_eq!(!counts, is_noise, "{limit:?} {weight} {level} {now}");
-    }
+fn a_cut_far_below_the_proven_rate_begins_a_trial_at_the_floor() {
+    let mut pace = Pace::new(RATE, 0.0);
+    pace.trials = Trials::default();
+    while !pace.trials.shows_limit(0.0, 0.0) {}
+    pace.trials.prove(90.0);
+    (0..10).for_each(|n| _ = pace.send(f64::from(n)));
+    let refusal = sent(&mut pace, 10.0);
+    assert!(pace.refused(refusal, 10.0) && pace.trials.is_running());
+    assert_eq!(pace.limit.rate, Some(60.0));
 }
 
 #[test]
-fn noise_gets_its_turn_back_and_starts_no_cooldown() {
-    let (mut pace, refusal) = below_the_limit(RATE);
-    let next = pace.earliest(Normal, false, 10.0);
-    assert!(next > 10.1 && !pace.refused(refusal, 10.0));
-    assert_eq!((pace.limit, pace.earliest(Normal, false, 10.0)), (RATE, 10.0));
-    pace.send(10.05);
-    assert_eq!((pace.last_sent_at, pace.earliest(Normal, false, 10.05)), (10.05, next));
+fn in_a_trial_a_refusal_gives_two_turns_back_and_only_a_long_hint_holds_others() {
+    for (hint, cooldown) in [(None, 10.0), (Some(1.0), 10.0), (Some(5.0), 15.0)] {
+        let mut pace = Pace::new(RATE, 10.0);
+        pace.trials.begin(10.0);
+        (0..10).for_each(|_| _ = pace.send(10.0));
+        let refusal = Refusal { hint, ..sent(&mut pace, 10.0) };
+        let next = pace.earliest(false, 10.0);
+        assert_eq!(pace.refused(refusal, 10.0), cooldown > 10.0);
+        assert_eq!((pace.limit, pace.cooldown_until[0]), (RATE, cooldown));
+        for at in [10.0, 10.0, next] {
+            assert_eq!(pace.earliest(false, 10.0), at);
+            pace.send(10.0);
+        }
+    }
 }
 
 #[test]
@@ -236,7 +219,7 @@ fn the_mean_gap_follows_the_last_few_requests() {
 #[cfg(feature = "redis")]
 #[test]
 fn a_process_that_is_left_alone_keeps_its_share_and_the_cooldown() {
-    for (processes, rate) in [(1, 100.0), (4, 25.0)] {
+    for (processes, rate) in [(1.0, 100.0), (4.0, 25.0)] {
         let mut pace = Pace::new(Learnt { rate: Some(100.0), in_flight: None }, 10.0);
         pace.cool_down(Normal, 12.0);
         pace.divide(processes, 10.0);

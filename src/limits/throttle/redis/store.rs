@@ -1,5 +1,6 @@
 //! The connection to Redis or Valkey, which a throttle's lanes share.
 
+use super::message::{Question, Reply};
 use crate::core::{alarm, sync::lock};
 use redis::aio::ConnectionLike;
 use redis::{Cmd, RedisResult};
@@ -16,35 +17,30 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the server is left alone after a failure.
 const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 
-/// Sets the value to `ARGV[2]`, unless that is empty, if it still is `ARGV[1]`.
-const SWAP: &str = r"
-local value = redis.call('GET', KEYS[1]) or ''
-local same = value == ARGV[1]
-if same and ARGV[2] ~= '' then redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3]) end
-local time = redis.call('TIME')
-return {same and 1 or 0, same and '' or value, time[1], time[2]}";
+const SCRIPT: &str = include_str!("exchange.lua");
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = RedisResult<T>> + Send>>;
-/// Runs [`SWAP`] on a connection of any type.
-type Connection = Arc<dyn Fn(Cmd) -> BoxFuture<(bool, Vec<u8>, f64, f64)> + Send + Sync>;
+/// Runs a command on a connection of any type.
+type Connection = Arc<dyn Fn(Cmd) -> BoxFuture<Vec<u8>> + Send + Sync>;
 
-pub(super) struct Store {
-    pub(super) name: String,
+pub(crate) struct Store {
+    name: String,
+    /// What each of its keys begins with.
+    pub(super) prefix: String,
     connect: Box<dyn Fn() -> BoxFuture<Connection> + Send + Sync>,
     connection: watch::Sender<Option<Connection>>,
     /// When connecting first began, and when it may begin again.
     attempts: Mutex<Option<(Instant, Instant)>>,
 }
 
-/// A record as it was last seen.
-pub(super) struct View {
-    pub(super) value: Vec<u8>,
-    pub(super) server_time: f64,
-    pub(super) at: Instant,
+pub(super) enum Failed {
+    Unreachable,
+    /// The script could not read a record, or its reply made no sense.
+    Corrupt,
 }
 
 impl Store {
-    pub(super) fn new<F, C>(name: &str, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub(crate) fn new<F, C>(name: &str, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = RedisResult<C>> + Send + 'static,
         C: ConnectionLike + Clone + Send + Sync + 'static,
@@ -61,37 +57,32 @@ impl Store {
         });
         Self {
             name: name.into(),
+            prefix: format!("backstop:v3:{name}:"),
             connect,
             connection: watch::Sender::new(None),
             attempts: Mutex::default(),
         }
     }
 
-    /// Writes `new`, unless it is empty, for `keep` seconds if the value is still `old`. Gives the
-    /// value, and whether it was `old`.
-    pub(super) async fn swap(
+    /// Runs the script on the records with these keys.
+    pub(super) async fn ask(
         self: &Arc<Self>,
-        key: &str,
-        old: &[u8],
-        new: &[u8],
-        keep: f64,
-    ) -> Option<(View, bool)> {
+        keys: &[String],
+        question: &Question,
+    ) -> Result<Reply, Failed> {
         let mut command = redis::cmd("EVAL");
-        command.arg(SWAP).arg(1).arg(key).arg(old).arg(new).arg(keep as u32);
-        let (connection, asked) = (self.connection().await?, Instant::now());
-        let reply = alarm::within(Some(asked + REPLY_TIMEOUT), connection(command)).await;
-        let (same, value, seconds, micros) = self.checked(reply)?;
-        let value = if !same {
-            value
-        } else if new.is_empty() {
-            old.into()
-        } else {
-            new.into()
-        };
-        Some((
-            View { value, server_time: seconds + micros / 1e6, at: asked + asked.elapsed() / 2 },
-            same,
-        ))
+        let question = serde_json::to_vec(question).or(Err(Failed::Corrupt))?;
+        command.arg(SCRIPT).arg(keys.len()).arg(keys).arg(question);
+        let connection = self.connection().await.ok_or(Failed::Unreachable)?;
+        match alarm::within(Some(Instant::now() + REPLY_TIMEOUT), connection(command)).await {
+            Some(Err(error)) if matches!(error.code(), Some("ERR" | "WRONGTYPE")) => {
+                Err(Failed::Corrupt)
+            }
+            reply => {
+                let reply = self.checked(reply).ok_or(Failed::Unreachable)?;
+                serde_json::from_slice(&reply).or(Err(Failed::Corrupt))
+            }
+        }
     }
 
     /// The connection, if there is one. Otherwise it sees to it that one is being made.
@@ -117,7 +108,7 @@ impl Store {
             let connection = (self.connect)().await?;
             // Calls come to depend on it only once it has answered.
             let mut read = redis::cmd("EVAL");
-            read.arg(SWAP).arg(1).arg(format!("backstop:v3:{}:", self.name)).arg("").arg("");
+            read.arg("return redis.call('TIME')[1]").arg(1).arg(&self.prefix);
             connection(read).await.map(|_| connection)
         };
         let connected = alarm::within(Some(Instant::now() + CONNECT_TIMEOUT), connecting).await;
@@ -130,20 +121,23 @@ impl Store {
     /// The output of an operation that succeeded in time. Any other drops the connection.
     fn checked<T>(&self, result: Option<RedisResult<T>>) -> Option<T> {
         // The error's own text may hold the server's address and password.
-        let error = match result {
+        match result {
             Some(Ok(output)) => return Some(output),
-            Some(Err(error)) => format!("{:?}", error.kind()),
-            None => "Timeout".into(),
-        };
+            Some(Err(error)) => self.disconnect(&format!("{:?}", error.kind())),
+            None => self.disconnect("Timeout"),
+        }
+        None
+    }
+
+    pub(super) fn disconnect(&self, error: &str) {
         tracing::warn!(
             name = self.name,
             error,
-            "Redis failed; this process goes on alone until it is back"
+            "Redis failed; this process keeps to its share until it is back"
         );
-        lock(&self.attempts)
-            .iter_mut()
-            .for_each(|(_, next)| *next = Instant::now() + RECONNECT_AFTER);
+        if let Some((_, next)) = &mut *lock(&self.attempts) {
+            *next = Instant::now() + RECONNECT_AFTER;
+        }
         self.connection.send_replace(None);
-        None
     }
 }
