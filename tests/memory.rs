@@ -53,9 +53,10 @@ async fn memory_follows_what_has_arrived_and_can_be_used() {
             assert!(peak < 3.0 * size + 1.0, "a reply of {size} MiB with an error: {peak} MiB");
         }
     }
-    let tools = format!(r#"{{"tools":[{}{{}}]}}"#, r#"{"a":0},"#.repeat(1 << 20));
-    let client = preset::llm().service(Mock::new([status(500), status(200)]));
+    let tools = [r#"{"tools":["#, &r#"{"a":0},"#.repeat(1 << 20), "{}]}"].concat();
+    // A mock would keep a copy of each body.
+    let client = preset::llm().max_attempts(2).service(service_fn(|_| status(500).play()));
     let chat = request("POST /v1/chat/completions").map(|_| tools);
     let peak = peak_mib(async { assert_eq!(tally(&client.request(chat).await).0, 2) }).await;
-    assert!(peak < 16.0, "a request with 8 MiB of tools: {peak} MiB");
+    assert!(peak < 10.0, "a request with 8 MiB of tools: {peak} MiB");
 }
