@@ -26,3 +26,5 @@ pub use self::openai::OpenAi;
 pub use self::reqwest::{ReqwestBuilder, ReqwestTransport, reqwest_client};
 #[cfg(feature = "tonic")]
 pub use self::tonic::{Channels, Grpc, GrpcChannel, GrpcFuture};
+#[cfg(any(feature = "hyper", feature = "reqwest"))]
+mod renewal;

@@ -7,6 +7,7 @@ mod tcp;
 pub use client::HyperClient;
 
 use crate::core::time::FOREVER;
+use crate::protocol::body::ReplayBody;
 use http::Uri;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
@@ -86,13 +87,15 @@ impl Connector {
 
     /// Creates a client that uses this connector.
     pub fn client(self) -> HyperClient {
-        HyperClient(
-            Client::builder(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .pool_timer(TokioTimer::new())
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .build(self),
-        )
+        HyperClient::new(self)
+    }
+
+    fn pool(self) -> Client<Self, ReplayBody> {
+        Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .build(self)
     }
 
     async fn connect(self, uri: Uri) -> Result<MaybeHttpsStream<Stream>, BoxError> {

@@ -1,6 +1,7 @@
-//! The reqwest client in use, which is replaced when one of its connections has gone silent.
+//! The reqwest client in use, which is replaced when it is due for renewal or one of its connections has gone silent.
 
 use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
+use crate::integration::renewal::Renewal;
 use crate::limits::table::Table;
 use crate::protocol::connection::Pool;
 use http::{Uri, Version};
@@ -26,6 +27,7 @@ pub(super) struct Clients {
 struct State {
     client: Client,
     replaced: Option<Instant>,
+    renewal: Renewal,
     servers: Table<Server>,
 }
 
@@ -39,7 +41,12 @@ struct Server {
 
 impl Clients {
     pub(super) fn new(configure: Configure, first: ClientBuilder) -> reqwest::Result<Self> {
-        let state = State { client: build(first)?, replaced: None, servers: Table::default() };
+        let state = State {
+            client: build(first)?,
+            replaced: None,
+            renewal: Renewal::new(),
+            servers: Table::default(),
+        };
         Ok(Self { configure, state: Mutex::new(state) })
     }
 
@@ -47,9 +54,21 @@ impl Clients {
         lock(&self.state).client.clone()
     }
 
-    pub(super) fn answered(&self, uri: &Uri, version: Version) {
-        let answered = Some((Instant::now(), version));
-        *lock(&self.state).server(uri) = Server { answered, silent_since: None };
+    pub(super) fn answered(&self, uri: &Uri, response: &reqwest::Response) {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        *state.server(uri) =
+            Server { answered: Some((now, response.version())), silent_since: None };
+        if state.renewal.is_due_after(uri, response.status(), now) {
+            drop(state);
+            self.rebuild();
+        }
+    }
+
+    /// reqwest cannot drop one connection, so a new client takes over. Calls in flight go on.
+    fn rebuild(&self) {
+        if let Ok(new) = build((self.configure)()) {
+            let _old = std::mem::replace(&mut lock(&self.state).client, new);
+        }
     }
 }
 
@@ -89,11 +108,9 @@ impl State {
 }
 
 impl Pool for Clients {
-    /// reqwest cannot drop one connection, so a new client takes over. Calls in flight go on.
     fn retire(&self, uri: &Uri, heard: Instant, cause: Cause) {
-        let is_ours = lock(&self.state).claim_rebuild(uri, heard, cause);
-        if is_ours && let Ok(new) = build((self.configure)()) {
-            let _old = std::mem::replace(&mut lock(&self.state).client, new);
+        if lock(&self.state).claim_rebuild(uri, heard, cause) {
+            self.rebuild();
         }
     }
 }

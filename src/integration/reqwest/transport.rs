@@ -71,7 +71,7 @@ impl Service<Request<ReplayBody>> for ReqwestTransport {
         let sending = self.convert(request).map(|request| clients.current().execute(request));
         Box::pin(async move {
             let response = sending?.await.map_err(reqwest::Error::without_url)?;
-            clients.answered(&uri, response.version());
+            clients.answered(&uri, &response);
             Ok(convert::from_reqwest(response))
         })
     }
