@@ -29,6 +29,7 @@ pages! {
     #[cfg(any(not(doctest), feature = "serde"))]
     configuration = "configuration.md";
     failover = "failover.md";
+    gateway = "gateway.md";
     #[cfg(any(not(doctest), all(feature = "async-openai", feature = "tonic", feature = "axum")))]
     integrations = "integrations.md";
     many_callers = "many-callers.md";

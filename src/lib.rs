@@ -62,7 +62,7 @@ pub use self::core::attempts::{Attempts, Cause, PreviousAttempt, StopReason};
 pub use self::core::deadline::Deadline;
 pub use self::core::error::{Error, ErrorKind};
 pub use layers::budget::{TimeoutBudget, TimeoutBudgetLayer};
-pub use layers::endpoints::{Endpoint, Endpoints};
+pub use layers::endpoints::{Endpoint, EndpointSnapshot, Endpoints};
 pub use layers::hedge::{Hedge, HedgeLayer};
 pub use layers::policy::{Outcome, Overrides, RetryPolicy, Verdict};
 pub use layers::preset::{Backstop, Preset, ready as preset};

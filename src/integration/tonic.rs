@@ -2,7 +2,8 @@
 
 use crate::core::deadline::Deadline;
 use crate::core::error::{Error, ErrorKind, chain};
-use crate::layers::endpoints::{Destination, Endpoints};
+use crate::core::sync::lock;
+use crate::layers::endpoints::{Destination, Endpoint, Endpoints};
 use crate::protocol::body::{Replay, ReplayBody};
 use crate::protocol::grpc::{self, GrpcCall};
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use tonic::{Code, Status};
 use tower::util::Oneshot;
@@ -38,7 +39,7 @@ impl<S> Grpc<S> {
     }
 
     /// Creates a client that fails over between `endpoints`. `connect` makes a channel from each
-    /// endpoint's base URL.
+    /// endpoint's base URL, and is called again for those that [`Endpoints::replace`] adds.
     ///
     /// A list of endpoints that is set on `layers` does not apply to gRPC calls, and a warning says so.
     /// With the `serde` feature, you can read [`Endpoints`] from a file and pass it here.
@@ -49,15 +50,14 @@ impl<S> Grpc<S> {
     pub fn with_endpoints<C>(
         layers: impl Layer<GrpcChannel<Channels<C>>, Service = S>,
         endpoints: Endpoints,
-        connect: impl FnMut(Uri) -> C,
+        connect: impl FnMut(Uri) -> C + Send + 'static,
     ) -> Self {
+        let all = endpoints.current().all.clone();
         assert!(
-            endpoints.all.iter().all(|endpoint| endpoint.base.path() == "/"),
+            all.iter().all(|it| it.base.path() == "/"),
             "a gRPC endpoint's base URL must have no path"
         );
-        let channels = Channels(
-            endpoints.all.iter().map(|endpoint| endpoint.base.clone()).map(connect).collect(),
-        );
+        let channels = Channels::new(&all, connect);
         Self { endpoints: Some(endpoints), ..Self::new(layers, channels) }
     }
 }
@@ -81,7 +81,7 @@ where
         }
         request.extensions_mut().insert(GrpcCall);
         if let Some(endpoints) = &self.endpoints {
-            let mut uri = endpoints.all[0].base.clone().into_parts();
+            let mut uri = endpoints.current().first_base().clone().into_parts();
             uri.path_and_query = request.uri().path_and_query().cloned().or(uri.path_and_query);
             *request.uri_mut() = Uri::from_parts(uri).expect("it has every part");
             request.extensions_mut().insert(endpoints.clone());
@@ -154,8 +154,38 @@ impl<C: Service<Request<tonic::body::Body>>> Service<Request<ReplayBody>> for Gr
 }
 
 /// The channels of [`Grpc::with_endpoints`], one for each endpoint.
-#[derive(Clone, Debug)]
-pub struct Channels<C>(Arc<[C]>);
+#[derive(Clone)]
+pub struct Channels<C> {
+    connect: Arc<Mutex<dyn FnMut(Uri) -> C + Send>>,
+    open: Arc<Mutex<Vec<(Uri, C)>>>,
+}
+
+crate::core::opaque_debug!(Channels<C>);
+
+impl<C> Channels<C> {
+    fn new(all: &[Endpoint], mut connect: impl FnMut(Uri) -> C + Send + 'static) -> Self {
+        let open = all.iter().map(|it| (it.base.clone(), connect(it.base.clone()))).collect();
+        Self { connect: Arc::new(Mutex::new(connect)), open: Arc::new(Mutex::new(open)) }
+    }
+}
+
+impl<C: Clone> Channels<C> {
+    /// The channel of an attempt. Opening a new one closes those whose endpoints have gone.
+    fn of(&self, destination: Option<&Destination>) -> C {
+        let base = destination.map(|it| &it.endpoint().base);
+        let is_wanted = |(uri, _): &&(Uri, C)| base.is_none_or(|base| base == uri);
+        if let Some((_, channel)) = lock(&self.open).iter().find(is_wanted) {
+            return channel.clone();
+        }
+        let destination = destination.expect("any channel will do without one");
+        let base = destination.endpoint().base.clone();
+        let channel = lock(&self.connect)(base.clone());
+        let mut open = lock(&self.open);
+        open.retain(|(uri, _)| *uri != base && destination.all.iter().any(|it| it.base == *uri));
+        open.push((base, channel.clone()));
+        channel
+    }
+}
 
 impl<C, B> Service<Request<B>> for Channels<C>
 where
@@ -173,8 +203,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut head, body) = request.into_parts();
-        let index = head.extensions.get().map_or(0, |it: &Destination| it.index);
-        let channel = self.0[index].clone();
+        let channel = self.of(head.extensions.get());
         Box::pin(async move {
             Destination::enforce(&mut head)?;
             Oneshot::new(channel, Request::from_parts(head, body)).await.map_err(Into::into)

@@ -2,6 +2,7 @@
 
 use super::health::InFlight;
 use super::throttle::{self, Admission, Ticket};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use tokio::time::Instant;
 
@@ -9,6 +10,8 @@ use tokio::time::Instant;
 pub(crate) struct Permit {
     /// The index of the endpoint that it is for.
     pub(crate) endpoint: usize,
+    /// That endpoint's name, for events.
+    pub(crate) name: Option<Arc<str>>,
     pub(crate) sent: Instant,
     pub(crate) in_flight: Option<InFlight>,
     pub(crate) ticket: Option<Ticket>,

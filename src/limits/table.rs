@@ -37,11 +37,15 @@ impl<V, const MAX_KEYS: usize> Table<V, MAX_KEYS> {
         self.entries.pop(&id)
     }
 
-    /// Forgets the keys that were used longest ago, for as long as they are stale.
-    pub(crate) fn forget_stale(&mut self, is_stale: impl Fn(&V) -> bool) {
-        while self.entries.peek_lru().is_some_and(|(_, value)| is_stale(value)) {
-            self.entries.pop_lru();
+    /// Takes out the keys that were used longest ago, for as long as they are stale or there is no room.
+    pub(crate) fn make_room(&mut self, is_stale: impl Fn(&V) -> bool) -> Vec<V> {
+        let mut taken = Vec::new();
+        while self.entries.len() >= MAX_KEYS
+            || self.entries.peek_lru().is_some_and(|it| is_stale(it.1))
+        {
+            taken.extend(self.entries.pop_lru().map(|(_, value)| value));
         }
+        taken
     }
 
     pub(crate) fn is_empty(&self) -> bool {

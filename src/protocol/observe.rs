@@ -83,17 +83,49 @@ pub(crate) fn stop(method: &Method, uri: &Uri, attempts: &Attempts, cause: Optio
     );
 }
 
-pub(crate) fn health(uri: &Uri, lesson: Lesson, cause: Option<Cause>) {
-    let (host, port) = (|| uri.host(), || port(uri));
-    match lesson.is_ejected {
-        Some(true) => tracing::warn!(
-            host = host(),
-            port = port(),
+pub(crate) fn health(uri: &Uri, endpoint: Option<&str>, lesson: Lesson, cause: Option<Cause>) {
+    let Some(is_ejected) = lesson.is_ejected else { return };
+    let (host, port) = (uri.host(), port(uri));
+    match is_ejected {
+        true => tracing::warn!(
+            host,
+            port,
             cause = cause.map(field::display),
+            endpoint,
             "endpoint ejected"
         ),
-        Some(false) => tracing::info!(host = host(), port = port(), "endpoint restored"),
-        None => {}
+        false => tracing::info!(host, port, endpoint, "endpoint restored"),
+    }
+}
+
+#[cfg(feature = "metrics")]
+pub(crate) fn healthy(endpoint: &str, model: Option<&str>, is_healthy: bool) {
+    let [endpoint, model] = [endpoint, model.unwrap_or_default()].map(crate::core::label::bounded);
+    metrics::gauge!("backstop_endpoint_healthy", "upstream" => endpoint, "model" => model)
+        .set(u8::from(is_healthy));
+}
+
+pub(crate) fn outage(uri: &Uri, calls: usize, cause: Cause) {
+    tracing::warn!(host = uri.host(), port = port(uri), calls, %cause, "waiting out an outage");
+}
+
+/// Counts a call in the gauge of those that are waiting out an outage, until it is dropped.
+#[cfg(feature = "metrics")]
+pub(crate) struct InOutage(metrics::Gauge);
+
+#[cfg(feature = "metrics")]
+impl InOutage {
+    pub(crate) fn new(uri: &Uri) -> Self {
+        let gauge = metrics::gauge!("backstop_outage_waiting", "upstream" => upstream(uri));
+        gauge.increment(1);
+        Self(gauge)
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Drop for InOutage {
+    fn drop(&mut self) {
+        self.0.decrement(1);
     }
 }
 

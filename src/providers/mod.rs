@@ -5,6 +5,7 @@ mod bedrock;
 mod cerebras;
 mod chroma;
 mod cohere;
+pub(crate) mod conversation;
 pub(crate) mod errors;
 pub(crate) mod events;
 mod gemini;

@@ -12,6 +12,7 @@ mod claims;
 mod composing;
 #[cfg(feature = "serde")]
 mod config;
+mod conversations;
 mod error_bodies;
 mod evidence;
 mod failover;
@@ -19,6 +20,7 @@ mod hedging;
 mod hints;
 mod hooks;
 mod invariants;
+mod live;
 mod mobility;
 #[cfg(feature = "async-openai")]
 mod openai_client;

@@ -188,7 +188,8 @@ async fn a_throttle_reports_its_changes_and_never_its_key() {
     let refusal = status(429).hint("9").header("ratelimit", "limit=90, remaining=0, reset=9");
     let client = tower_backstop::preset::batch().max_attempts(1).key_by(|_| "secret".into());
     let log =
-        traced(async { drop(client.service(Mock::new([refusal])).request(get()).await) }).await;
+        traced(async { drop(client.clone().service(Mock::new([refusal])).request(get()).await) })
+            .await;
     assert!(
         log.contains("throttle changed upstream=\"http://server:80\"") && !log.contains("secret"),
         "{log}"

@@ -590,13 +590,17 @@ async fn a_key_that_is_over_its_limit_holds_up_no_other_key() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn accounts_that_share_a_configured_limit_take_turns() {
-    let mock = Mock::new([status(200)]);
-    let client = paced(Throttle::new().max_requests(1, secs(1))).service(mock.clone());
-    let busy = tokio::spawn(join_all((0..50).map(|_| client.request(of_tenant(0)))));
-    sleep(ms(3500)).await;
-    client.request(of_tenant(1)).await.unwrap();
-    assert!(mock.now() < 5500, "{}", mock.now());
-    busy.await.unwrap();
-    assert!(mock.times().windows(2).all(|pair| pair[1] - pair[0] >= 1000));
+async fn tenants_that_share_a_limit_take_turns_even_on_the_operators_key() {
+    let operator = endpoints::at("http://server").header("authorization", "operator");
+    for list in [None, Some(tower_backstop::Endpoints::ordered([operator]))] {
+        let (mock, preset) =
+            (Mock::new([status(200)]), paced(Throttle::new().max_requests(1, secs(1))));
+        let client = list.into_iter().fold(preset, Preset::endpoints).service(mock.clone());
+        let busy = tokio::spawn(join_all((0..50).map(|_| client.request(of_tenant(0)))));
+        sleep(ms(3500)).await;
+        client.request(of_tenant(1)).await.unwrap();
+        assert!(mock.now() < 5500, "{}", mock.now());
+        busy.await.unwrap();
+        assert!(mock.times().windows(2).all(|pair| pair[1] - pair[0] >= 1000));
+    }
 }

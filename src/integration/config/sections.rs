@@ -27,6 +27,13 @@ struct Quantity {
     per: Timeout,
 }
 
+/// Reads the limits, in the form that they have in a [preset's file](crate::guide::configuration).
+impl<'de> Deserialize<'de> for Throttle {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Limits::deserialize(deserializer).map(Self::from)
+    }
+}
+
 impl From<Limits> for Throttle {
     fn from(limits: Limits) -> Self {
         let mut throttle = Self::new();
@@ -105,6 +112,7 @@ impl List {
 #[serde(deny_unknown_fields)]
 struct Server {
     url: Literal,
+    name: Option<Literal>,
     model: Option<Literal>,
     #[serde(default)]
     headers: BTreeMap<String, Header>,
@@ -130,6 +138,9 @@ impl Server {
     fn build(self) -> Result<Endpoint, String> {
         let mut endpoint =
             Endpoint::try_new(self.url.0.parse().map_err(|error| format!("url: {error}"))?)?;
+        if let Some(name) = self.name {
+            endpoint = endpoint.name(name.0);
+        }
         for (name, header) in self.headers {
             let literal =
                 |text| Literal::try_from(text).map_err(|why| format!("headers.{name}: {why}"));

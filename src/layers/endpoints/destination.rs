@@ -1,7 +1,7 @@
 //! Keeps each credential with its own server, whoever has added it to the request.
 
 use super::list::Shared;
-use super::{Endpoint, Endpoints, Mobility};
+use super::{Endpoint, List, Mobility};
 use crate::protocol::transport::Withheld;
 use crate::protocol::{credentials, origin::origin_of};
 use http::request::Parts;
@@ -11,9 +11,9 @@ use std::sync::Arc;
 /// A request extension: the endpoint that an attempt is for.
 #[derive(Clone)]
 pub(crate) struct Destination {
-    all: Arc<[Endpoint]>,
+    pub(crate) all: Arc<[Endpoint]>,
     shared: Arc<Shared>,
-    pub(crate) index: usize,
+    index: usize,
     /// Whether the endpoint may be sent the credentials that were meant for the request's home.
     keeps_credentials: bool,
     /// Whether the request would mean something else without them.
@@ -22,7 +22,7 @@ pub(crate) struct Destination {
     pub(crate) is_direct: bool,
 }
 
-impl Endpoints {
+impl List {
     pub(super) fn destination(&self, home: usize, index: usize, mobility: Mobility) -> Destination {
         Destination {
             all: self.all.clone(),

@@ -1,6 +1,7 @@
+use crate::core::digest::digest;
 use crate::protocol::{credentials, origin::origin_of};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 /// One server in a list of [`Endpoints`](super::Endpoints). It has a base URL, and optionally its
 /// own headers and model name.
@@ -11,6 +12,7 @@ pub struct Endpoint {
     pub(super) origin: String,
     pub(crate) headers: HeaderMap,
     pub(crate) model: Option<String>,
+    pub(crate) name: Option<Arc<str>>,
 }
 
 impl Endpoint {
@@ -43,6 +45,12 @@ impl Endpoint {
         checked(self.try_model(model.into()))
     }
 
+    /// Names the endpoint in events, metrics and snapshots. The name is also its identity, so it keeps its
+    /// health and limits when its list is [replaced](super::Endpoints::replace), even if its URL changes.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into().into()), ..self }
+    }
+
     // No message repeats its input, which may hold a key.
     pub(crate) fn try_new(base: Uri) -> Result<Self, &'static str> {
         let authority = base.authority().map_or("", |authority| authority.as_str());
@@ -58,7 +66,13 @@ impl Endpoint {
         if authority != host && base.port().is_none() {
             return Err("an endpoint's base URL has an invalid port");
         }
-        Ok(Self { origin: origin_of(&base), base, headers: HeaderMap::new(), model: None })
+        Ok(Self {
+            origin: origin_of(&base),
+            base,
+            headers: HeaderMap::new(),
+            model: None,
+            name: None,
+        })
     }
 
     pub(crate) fn try_header(mut self, name: &str, value: &[u8]) -> Result<Self, String> {
@@ -80,6 +94,26 @@ impl Endpoint {
     /// Whether it has credentials of its own. All of its headers are sensitive, so only their names tell.
     pub(super) fn has_key(&self) -> bool {
         self.headers.keys().any(|name| credentials::is_secret(name.as_str()))
+    }
+
+    /// A digest of its own headers, which is zero if it has none.
+    pub(super) fn account(&self) -> u64 {
+        let headers =
+            self.headers.iter().map(|(name, value)| digest([name.as_ref(), value.as_bytes()]));
+        headers.fold(0, u64::wrapping_add)
+    }
+
+    /// A digest of its name, or else of its base URL and model.
+    pub(super) fn identity(&self) -> u64 {
+        match &self.name {
+            Some(name) => digest([&**name]),
+            None => digest([&self.origin, self.path(), self.model.as_deref().unwrap_or_default()]),
+        }
+    }
+
+    /// The same server, with nothing of its own that a request would take on.
+    pub(super) fn bare(&self) -> Self {
+        Self { headers: HeaderMap::new(), model: None, ..self.clone() }
     }
 
     /// The base path, with no slash at its end.
@@ -111,6 +145,7 @@ pub(super) fn checked<T>(result: Result<T, impl fmt::Display>) -> T {
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint")
+            .field("name", &self.name)
             .field("origin", &self.origin)
             .field("model", &self.model)
             .finish_non_exhaustive()

@@ -1,51 +1,39 @@
-use super::endpoint::{Endpoint, checked};
-use crate::core::digest::digest;
+//! One version of a list, which stays the same until it is replaced by the next.
+
+use super::{Endpoint, Endpoints, conversations::Conversations};
 use crate::limits::{health::Groups, table::Table};
 use crate::protocol::{observe, origin::origin_of};
 use http::Uri;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use tokio::time::Instant;
 
 const MAX_ENDPOINTS: usize = 256;
 
-/// A list of servers that can serve the same requests, such as regions, API keys, models or
-/// replicas.
-///
-/// When an attempt fails, the call goes at once to an endpoint that it has not tried. Later calls
-/// avoid an endpoint that keeps failing.
-///
-/// ```
-/// use tower_backstop::{Endpoint, Endpoints, preset};
-///
-/// let models = preset::llm().endpoints(Endpoints::ordered([
-///     Endpoint::new("https://east.example/v1".parse()?),
-///     Endpoint::new("https://west.example/v1".parse()?).model("small"),
-/// ]));
-/// # Ok::<(), http::uri::InvalidUri>(())
-/// ```
-///
-/// Clones of a list share what is known about its health. See [Failover](crate::guide::failover)
-/// for the rules.
-#[derive(Clone)]
-#[must_use]
-pub struct Endpoints {
+pub(crate) struct List {
+    /// The `live` endpoints, and then those that have gone but that requests may still be addressed to.
     pub(crate) all: Arc<[Endpoint]>,
-    /// What a throttle keeps each endpoint's configured limits by.
-    pub(crate) keys: Arc<[String]>,
+    pub(crate) live: usize,
+    /// Each endpoint's identity, what a throttle keeps its limits by, and the digest of its own headers.
+    pub(crate) ids: Vec<u64>,
+    pub(crate) keys: Vec<String>,
+    pub(crate) accounts: Vec<u64>,
+    /// The endpoints that the first version had.
+    first: Arc<[Endpoint]>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) is_balanced: bool,
     pub(super) shares_credentials: bool,
+    is_replaced: AtomicBool,
 }
 
-/// What the clones of a list learn together.
+/// What all the versions of a list learn together.
 #[derive(Default)]
 pub(crate) struct Shared {
     /// For each model that requests name.
     pub(crate) health: Groups,
+    pub(crate) conversations: Conversations,
     /// The latest targets of redirects: the endpoint of each, unless its URL names that, and its time.
-    pub(super) redirects: Mutex<Table<(Option<usize>, Instant)>>,
+    pub(super) redirects: Mutex<Table<(Option<u64>, Instant)>>,
     has_warned: AtomicBool,
 }
 
@@ -57,64 +45,127 @@ impl Shared {
     }
 }
 
-/// The endpoint that sent a response. As a request extension, it keeps the request there.
+/// The identity of the endpoint that sent a response. As a request extension, it keeps the request there.
 #[derive(Clone)]
-pub(crate) struct ServedBy(pub(crate) Arc<Shared>, pub(crate) usize);
+pub(crate) struct ServedBy(pub(crate) Arc<Shared>, pub(crate) u64);
 
-impl Endpoints {
-    /// Creates a list in order of preference. A request goes to the first endpoint that is healthy
-    /// and, if there is a throttle, is within its rate limits.
-    ///
-    /// # Panics
-    /// If there are no endpoints, or more than 256.
-    #[track_caller]
-    pub fn ordered(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
-        checked(Self::try_new(endpoints.into_iter().collect(), false))
-    }
-
-    /// Creates a list that spreads requests over its healthy endpoints, according to their latency
-    /// and load.
-    ///
-    /// # Panics
-    /// If there are no endpoints, or more than 256.
-    #[track_caller]
-    pub fn balanced(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
-        checked(Self::try_new(endpoints.into_iter().collect(), true))
-    }
-
-    /// Sends a request's own credentials to every endpoint in this list, as replicas of one service
-    /// need. By default they go only to the origin that the request was addressed to.
-    pub fn share_credentials(self) -> Self {
-        Self { shares_credentials: true, ..self }
-    }
-
-    pub(crate) fn try_new(all: Arc<[Endpoint]>, balanced: bool) -> Result<Self, String> {
+impl List {
+    pub(super) fn new(all: Arc<[Endpoint]>, is_balanced: bool) -> Result<Self, String> {
         if !(1..=MAX_ENDPOINTS).contains(&all.len()) {
             return Err(format!(
                 "a list must have from 1 to {MAX_ENDPOINTS} endpoints, not {}",
                 all.len()
             ));
         }
-        let keys = all.iter().map(|endpoint| key(endpoint, &all)).collect();
-        Ok(Self {
+        let names = Vec::from_iter(all.iter().filter_map(|endpoint| endpoint.name.as_ref()));
+        if let Some(name) =
+            (1..names.len()).find_map(|n| names[..n].contains(&names[n]).then_some(names[n]))
+        {
+            return Err(format!("two endpoints are named {name:?}"));
+        }
+        Ok(Self::of(all, is_balanced, false))
+    }
+
+    fn of(all: Arc<[Endpoint]>, is_balanced: bool, shares_credentials: bool) -> Self {
+        let identities = Vec::from_iter(all.iter().map(Endpoint::identity));
+        let accounts = Vec::from_iter(all.iter().map(Endpoint::account));
+        // Only endpoints that differ in nothing else are told apart by their keys.
+        let has_twin = |id: &u64| identities.iter().filter(|&other| other == id).count() > 1;
+        let ids = identities
+            .iter()
+            .zip(&accounts)
+            .map(|(id, key)| if has_twin(id) { id ^ key } else { *id });
+        let ids = Vec::from_iter(ids);
+        // A key is the same in every process, and is just the origin if that is enough to tell it apart.
+        let keys = all.iter().zip(&ids).map(|(endpoint, id)| match &endpoint.name {
+            Some(name) => name.to_string(),
+            None if is_shared(&endpoint.origin, &all) => format!("{}#{id:016x}", endpoint.origin),
+            None => endpoint.origin.clone(),
+        });
+        Self {
+            keys: keys.collect(),
+            live: all.len(),
+            first: all.clone(),
             shared: Arc::default(),
-            is_balanced: balanced,
-            keys,
+            is_replaced: AtomicBool::new(false),
             all,
-            shares_credentials: false,
-        })
+            ids,
+            accounts,
+            is_balanced,
+            shares_credentials,
+        }
+    }
+
+    pub(super) fn sharing_credentials(&self) -> Self {
+        Self::of(self.all[..self.live].into(), self.is_balanced, true)
+    }
+
+    /// The version that follows this one, with the endpoints of `new`.
+    pub(super) fn followed_by(&self, new: &Self) -> Self {
+        let mut next =
+            Self::of(new.all[..new.live].into(), new.is_balanced, new.shares_credentials);
+        for index in 0..next.live {
+            let (identity, account) = (next.all[index].identity(), next.accounts[index]);
+            let is_same = |&old: &usize| {
+                self.all[old].identity() == identity && self.accounts[old] == account
+            };
+            let old = (0..self.live).find(is_same).or_else(|| self.index_of(next.ids[index]));
+            if let Some(old) = old.filter(|&old| old < self.live) {
+                (next.ids[index], next.keys[index]) = (self.ids[old], self.keys[old].clone());
+            }
+        }
+        // A waiting call may be addressed to any endpoint of this version.
+        let mut all = next.all.to_vec();
+        let former = self.all[..self.live].iter().zip(self.ids.iter().copied());
+        for (gone, id) in former.chain(self.first.iter().map(|it| (it, it.identity()))) {
+            if all.iter().all(|it| (&it.origin, it.path()) != (&gone.origin, gone.path())) {
+                all.push(gone.bare());
+                next.ids.push(if next.ids.contains(&id) { !id } else { id });
+                next.keys.push(gone.origin.clone());
+                next.accounts.push(0);
+            }
+        }
+        Self { all: all.into(), first: self.first.clone(), shared: self.shared.clone(), ..next }
+    }
+
+    /// Sends the calls that are waiting on this version to the `next`.
+    pub(super) fn retire(&self, next: &Self) {
+        self.is_replaced.store(true, Relaxed);
+        for health in self.shared.health.all() {
+            health.keep_only(&next.ids[..next.live]);
+        }
+    }
+
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Relaxed)
+    }
+
+    pub(crate) fn index_of(&self, id: u64) -> Option<usize> {
+        self.ids.iter().position(|&other| other == id)
+    }
+
+    /// A base URL that every version answers to.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn first_base(&self) -> &Uri {
+        &self.first[0].base
     }
 
     /// The list that `uri` belongs to, and the endpoint with the longest base that it is under. Of
     /// equal bases, the last list's first wins.
-    pub(crate) fn find<'a>(lists: &'a [Self], uri: &Uri) -> Option<(&'a Self, usize)> {
+    pub(crate) fn find(lists: &[Endpoints], uri: &Uri) -> Option<(Arc<Self>, usize)> {
         let origin = (!lists.is_empty()).then(|| origin_of(uri))?;
-        let all =
-            lists.iter().flat_map(|list| (0..list.all.len()).rev().map(move |index| (list, index)));
-        all.filter(|&(list, index)| {
-            list.all[index].origin == origin && list.all[index].rest(uri.path()).is_some()
-        })
-        .max_by_key(|&(list, index)| list.all[index].path().len())
+        let in_list = |list: &Endpoints| {
+            let list = list.current();
+            let is_under = |&index: &usize| {
+                list.all[index].origin == origin && list.all[index].rest(uri.path()).is_some()
+            };
+            let home = (0..list.all.len())
+                .rev()
+                .filter(is_under)
+                .max_by_key(|&index| list.all[index].path().len())?;
+            Some((list, home))
+        };
+        lists.iter().filter_map(in_list).max_by_key(|(list, home)| list.all[*home].path().len())
     }
 
     /// Whether an endpoint is sent the credentials of a request that is addressed to `home`, and has
@@ -138,29 +189,14 @@ impl Endpoints {
 
     /// What events and metrics call an endpoint.
     pub(crate) fn label(&self, index: usize) -> String {
-        let Endpoint { origin, .. } = &self.all[index];
-        if is_shared(origin, &self.all) { format!("{origin}#{index}") } else { origin.clone() }
+        match &self.all[index] {
+            Endpoint { name: Some(name), .. } => name.to_string(),
+            Endpoint { origin, .. } if is_shared(origin, &self.all) => format!("{origin}#{index}"),
+            Endpoint { origin, .. } => origin.clone(),
+        }
     }
-}
-
-/// An endpoint's key is the same in every process. It is just the origin, unless that would not tell
-/// the endpoint from another one, or from another API key's use of that origin.
-fn key(endpoint: &Endpoint, all: &[Endpoint]) -> String {
-    if endpoint.headers.is_empty() && !is_shared(&endpoint.origin, all) {
-        return endpoint.origin.clone();
-    }
-    let headers =
-        endpoint.headers.iter().map(|(name, value)| digest([name.as_ref(), value.as_bytes()]));
-    let digest = headers.fold(digest([endpoint.path()]), u64::wrapping_add);
-    format!("{}#{digest:016x}", endpoint.origin)
 }
 
 fn is_shared(origin: &str, all: &[Endpoint]) -> bool {
     all.iter().filter(|endpoint| endpoint.origin == origin).count() > 1
-}
-
-impl fmt::Debug for Endpoints {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Endpoints").field(&self.all).finish()
-    }
 }

@@ -1,6 +1,6 @@
 //! Which endpoints a request means the same at.
 
-use super::Endpoints;
+use super::List;
 use crate::layers::request::Original;
 use crate::protocol::routes::Routes;
 use crate::providers::{self, Task, prompt};
@@ -21,7 +21,7 @@ pub(crate) enum Mobility {
 
 impl Mobility {
     /// The mobility of a request in `list`, under a policy that has these route `tables`.
-    pub(crate) fn of(request: &Original, list: &Endpoints, tables: &[Routes]) -> Self {
+    pub(crate) fn of(request: &Original, list: &List, tables: &[Routes]) -> Self {
         if !list.has_models() && !tables.iter().any(Routes::has_models) {
             return Self::OtherApi;
         }
@@ -42,7 +42,7 @@ impl Mobility {
     }
 }
 
-impl Endpoints {
+impl List {
     /// Whether a request that is addressed to `home` means the same at another endpoint.
     pub(crate) fn suits(
         &self,

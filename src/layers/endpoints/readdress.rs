@@ -1,6 +1,6 @@
 //! Turns a request that is addressed to one endpoint into a request for another.
 
-use super::{Endpoints, Mobility};
+use super::{List, Mobility};
 use crate::layers::policy::Values;
 use crate::protocol::transport::Withheld;
 use crate::providers::{self, prompt};
@@ -9,7 +9,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::request::Parts;
 use iri_string::percent_encode::PercentEncodedForUri;
 
-impl Endpoints {
+impl List {
     /// Readdresses `head` from the endpoint `home` to the endpoint `to`, and gives the body to send
     /// if that changes.
     pub(crate) fn readdress(

@@ -3,7 +3,7 @@
 //! Whoever follows the redirect may make a new request that shows no sign of it. So a list remembers
 //! the URLs that its endpoints have just named.
 
-use super::Endpoints;
+use super::List;
 use crate::core::sync::lock;
 use crate::protocol::redirect;
 use http::header::LOCATION;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 /// How long after a redirect a request for its target is taken to follow it.
 const FOLLOWED_WITHIN: Duration = Duration::from_secs(5);
 
-impl Endpoints {
+impl List {
     /// Takes note of a redirect with these `headers`, from the endpoint `answered`, to a request for `uri`.
     ///
     /// A location at that endpoint is put under the base URL of `home`, as a reverse proxy would, so that
@@ -39,7 +39,7 @@ impl Endpoints {
         }
         if let Some(target) = redirect::resolve(uri, headers[LOCATION].as_bytes()) {
             let (named, mut targets) =
-                ((stays.then_some(answered), now), lock(&self.shared.redirects));
+                ((stays.then_some(self.ids[answered]), now), lock(&self.shared.redirects));
             let id = targets.id(target);
             *targets.entry(id, || named) = named;
         }
@@ -55,7 +55,7 @@ impl Endpoints {
             targets.remove(id);
             return None;
         }
-        Some(endpoint.unwrap_or(home))
+        endpoint.map_or(Some(home), |id| self.index_of(id))
     }
 
     /// The location as the caller must see it, and whether it is under the base URL.

@@ -1,6 +1,7 @@
 //! Where and when an attempt is sent. This is a plain function of state and time.
 
 use super::outage::OnOutage;
+use crate::layers::endpoints::Affinity;
 use crate::limits::health::{Condition, Ejection, Fault, Status};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -14,6 +15,9 @@ const HUNG_INTERVALS: u32 = 6;
 const CALLS_PER_PROBE: u32 = 50;
 /// An endpoint is used after another whose share of failures is this much lower.
 pub(super) const DEGRADED: f64 = 0.25;
+/// A conversation leaves its endpoint if that has more calls in flight than the idlest has, times the first
+/// number, plus the second.
+const CLEARLY_BUSIER: (f64, f64) = (1.25, 3.0);
 
 /// How one call stands with one endpoint.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +34,9 @@ pub(super) struct Situation<'a> {
     pub(super) statuses: &'a [Status],
     pub(super) home: usize,
     pub(super) is_balanced: bool,
+    /// Whether the request is a prompt. Those take so long that it is worth comparing all endpoints, and not two.
+    pub(super) is_prompt: bool,
+    pub(super) affinity: Option<Affinity>,
     pub(super) now: Instant,
     pub(super) deadline: Option<Instant>,
     pub(super) has_retry: bool,
@@ -173,18 +180,37 @@ impl Situation<'_> {
         fastrand::shuffle(ready);
         let order = |it: &Candidate| (self.standings[it.index].failed, !it.is_probe);
         ready.sort_by_key(order);
-        // This is the better of two random choices.
-        if let [first, second, ..] = ready
-            && order(first) == order(second)
-        {
-            let (a, b) = (status(first), status(second));
-            let differ = (a.failures - b.failures).abs() > DEGRADED;
-            // An endpoint that fails quickly looks idle, which must not win it more than its share.
-            let is_cheaper = b.cost < a.cost && b.has_just_failed <= a.has_just_failed;
-            if (differ && b.failures < a.failures) || (!differ && is_cheaper) {
-                std::mem::swap(first, second);
+        let equals = ready.iter().take_while(|it| order(it) == order(&ready[0])).count();
+        let rivals = &mut ready[..if self.is_prompt { equals } else { equals.min(2) }];
+        for other in 1..rivals.len() {
+            if self.is_better(status(&rivals[other]), status(&rivals[0])) {
+                rivals.swap(0, other);
             }
         }
+        if let Some(Affinity { index, is_strong }) = self.affinity
+            && let Some(cached) = rivals.iter().position(|it| it.index == index)
+        {
+            let (own, best) = (&self.statuses[index], status(&rivals[0]));
+            let (factor, extra) = if is_strong { CLEARLY_BUSIER } else { (1.0, 0.0) };
+            let is_busier = own.in_flight as f64 > factor * best.in_flight as f64 + extra;
+            if !is_busier && own.failures <= best.failures + DEGRADED {
+                rivals[..=cached].rotate_right(1);
+            }
+        }
+    }
+
+    fn is_better(&self, status: &Status, than: &Status) -> bool {
+        if (status.failures - than.failures).abs() > DEGRADED {
+            return status.failures < than.failures;
+        }
+        // A prompt's latency says more about its size and its luck with the cache than about its server.
+        let is_cheaper = if self.is_prompt {
+            status.in_flight < than.in_flight
+        } else {
+            status.cost < than.cost
+        };
+        // An endpoint that fails quickly looks idle, which must not win it more than its share.
+        is_cheaper && status.has_just_failed <= than.has_just_failed
     }
 }
 

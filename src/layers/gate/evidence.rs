@@ -62,7 +62,7 @@ pub(super) fn tell_health(
         && report.failure.is_none_or(|failure| failure.denies_credentials())
     {
         health.set_accepts(
-            targets.home,
+            targets.ids()[targets.home],
             targets.credentials(&caller.request.head),
             report.failure.is_none(),
         );

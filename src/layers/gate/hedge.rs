@@ -81,7 +81,8 @@ impl HedgeGate {
     fn untried(&self, standings: &[Standing], head: &Parts) -> Option<usize> {
         let (targets, now) = (&self.targets, Instant::now());
         let accounts = |index| targets.account(index, head);
-        let statuses = targets.health.as_ref()?.statuses(&accounts, Duration::ZERO, now);
+        let statuses =
+            targets.health.as_ref()?.statuses(targets.ids(), &accounts, Duration::ZERO, now);
         let standing = |(index, (standing, status)): (usize, (&Standing, &Status))| {
             let is_fit = index != self.first && matches!(status.condition, Condition::Healthy);
             Standing { is_closed: standing.is_closed || !is_fit, ..*standing }
@@ -96,6 +97,8 @@ impl HedgeGate {
             has_retry: false,
             has_failover: true,
             probing: None,
+            is_prompt: false,
+            affinity: None,
             survives: &|_| false,
             outage: None,
         });

@@ -4,7 +4,7 @@
 //! makes the `choice` among its `targets`, from its own `progress`, their health and any `outage`. A retry
 //! pays the quota's `charge`, and the throttle's `queues` say which of the chosen has room. `evidence`
 //! says whom a failure is about, and `rejection` whether another endpoint may serve the
-//! request. A `hedge` goes through the same choice.
+//! request. A `hedge` goes through the same choice. A `stay` shows a call that is waiting out an outage.
 
 mod charge;
 mod choice;
@@ -15,6 +15,7 @@ mod passage;
 mod progress;
 mod queues;
 mod rejection;
+mod stay;
 mod targets;
 
 pub(crate) use hedge::{FromHedge, HedgeGate, Hedging};
@@ -102,8 +103,8 @@ impl Gate {
     /// Says whether the admitted attempt may still be sent, now that the inner service is ready. If not,
     /// it must be admitted again.
     #[inline]
-    pub(crate) fn confirm(&mut self, now: Instant) -> bool {
-        self.0.as_mut().is_none_or(|passage| passage.confirm(now))
+    pub(crate) fn confirm(&mut self, request: &Original, now: Instant) -> bool {
+        self.0.as_mut().is_none_or(|passage| passage.confirm(request, now))
     }
 
     /// Addresses the admitted attempt, which has this `number`, to its endpoint.
@@ -215,7 +216,8 @@ impl Gate {
 
     pub(crate) fn served_by(&self) -> Option<ServedBy> {
         let passage = self.0.as_ref()?;
-        Some(ServedBy(passage.targets.list.as_ref()?.shared.clone(), passage.progress.latest?))
+        let list = passage.targets.list.as_ref()?;
+        Some(ServedBy(list.shared.clone(), list.ids[passage.progress.latest?]))
     }
 
     /// The error of a call that was stopped before it had any outcome.

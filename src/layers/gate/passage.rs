@@ -5,6 +5,7 @@ use super::choice::{self, Candidate, Choice, Situation};
 use super::outage::{self, OnOutage};
 use super::progress::Progress;
 use super::queues::{Queues, Turn};
+use super::stay::Stay;
 use super::{
     Caller, HedgeGate, Report, evidence,
     targets::{Targets, Wait},
@@ -12,6 +13,7 @@ use super::{
 use crate::core::attempts::{Cause, StopReason};
 use crate::core::failure::Failure;
 use crate::core::{alarm, schedule::Schedule, schedule::Terms};
+use crate::layers::request::Original;
 use crate::limits::health::{Fault, Status};
 use crate::limits::{permit::Permit, throttle::RefusalCause};
 use crate::protocol::{body::ReplayBody, observe, transport::Withheld};
@@ -32,6 +34,7 @@ pub(super) struct Passage {
     charge: Charge,
     /// What the next attempt waits on.
     queues: Queues,
+    stay: Option<Stay>,
     changed: Option<Pin<Box<OwnedNotified>>>,
     /// What it holds once it is admitted.
     pub(super) permit: Option<Permit>,
@@ -47,6 +50,7 @@ impl Passage {
             retry_after: None,
             charge: Charge::None,
             queues: Queues::default(),
+            stay: None,
             changed: None,
             permit: None,
             hedge: None,
@@ -60,6 +64,7 @@ impl Passage {
         caller: &Caller<'_>,
     ) -> Poll<Result<(), StopReason>> {
         loop {
+            self.renew(caller);
             let statuses = self.targets.statuses(caller);
             let (ready, next) = self.choose(caller, &statuses)?;
             // Probes are paced already. A failover to a healthy endpoint pays if it can, and is never denied.
@@ -82,12 +87,18 @@ impl Passage {
             match self.queues.poll(cx, &ready, is_race, caller.now, join) {
                 Poll::Ready(Turn::Granted(candidate, permit)) => {
                     if let (None, Some(in_flight)) = (self.progress.latest, &permit.in_flight) {
-                        in_flight.pass_others(&|index| {
+                        in_flight.pass_others(self.targets.ids(), &|index| {
                             self.targets.account(index, &caller.request.head)
                         });
                     }
+                    // An endpoint can also be ejected when a body ends, which no call sees.
+                    #[cfg(feature = "metrics")]
+                    for index in (0..statuses.len()).filter(|&it| statuses[it].ejection().is_some())
+                    {
+                        self.targets.gauge(index, caller.now);
+                    }
                     self.progress.admit(&caller.settings.values.rules, candidate);
-                    (self.permit, self.changed) = (Some(permit), None);
+                    (self.permit, self.changed, self.stay) = (Some(permit), None, None);
                     return Poll::Ready(Ok(()));
                 }
                 Poll::Ready(Turn::TurnedAway(index, wait)) => {
@@ -95,8 +106,20 @@ impl Passage {
                     self.progress.close(index, StopReason::RateLimited);
                 }
                 Poll::Ready(Turn::ChooseAgain) => {}
-                Poll::Pending => ready!(self.poll_change(cx, next)),
+                Poll::Pending => {
+                    let cause = self.outage_cause.filter(|_| ready.is_empty());
+                    Stay::update(&mut self.stay, &self.targets, caller, cause);
+                    ready!(self.poll_change(cx, next));
+                }
             }
+        }
+    }
+
+    /// Moves the call to the current version of its list.
+    fn renew(&mut self, caller: &Caller<'_>) {
+        if let Some(targets) = self.targets.renewed(caller.request) {
+            self.progress.renew(&self.targets, &targets);
+            (self.targets, self.queues) = (Arc::new(targets), Queues::default());
         }
     }
 
@@ -140,6 +163,8 @@ impl Passage {
             statuses,
             home: self.targets.home,
             is_balanced: self.targets.is_balanced(),
+            is_prompt: self.targets.spreads_prompts,
+            affinity: self.targets.affinity(&standings, statuses),
             now,
             deadline,
             has_retry: self.progress.schedule.has_retry(&values.rules),
@@ -158,8 +183,10 @@ impl Passage {
     }
 
     /// Says whether the admitted attempt may still be sent. If not, it must be admitted again.
-    pub(super) fn confirm(&mut self, now: Instant) -> bool {
-        let has_lapsed = self.permit.take_if(|permit| !permit.confirm(now)).is_some();
+    pub(super) fn confirm(&mut self, request: &Original, now: Instant) -> bool {
+        let is_outdated = self.targets.renewed(request).is_some();
+        let has_lapsed =
+            self.permit.take_if(|permit| is_outdated || !permit.confirm(now)).is_some();
         if has_lapsed {
             self.progress.undo_admission();
         }
@@ -176,6 +203,9 @@ impl Passage {
         let endpoint = permit.endpoint;
         (permit.sent, self.progress.latest) = (caller.now, Some(endpoint));
         self.charge.spend(caller.now);
+        if !permit.is_probe() {
+            self.targets.sent(endpoint);
+        }
         let (mut head, mut body) = request.into_parts();
         let bytes = caller.request.bytes();
         let elsewhere = self.progress.has_untried().then(|| {
@@ -224,7 +254,10 @@ impl Passage {
                 self.progress.history(permit.endpoint),
             );
             self.progress.learn(permit.endpoint, lesson, report.failure);
-            observe::health(self.upstream(caller), lesson, report.failure.map(|it| it.cause));
+            let name = permit.name.as_deref();
+            observe::health(self.upstream(caller), name, lesson, report.failure.map(|it| it.cause));
+            #[cfg(feature = "metrics")]
+            self.targets.gauge(permit.endpoint, caller.now);
             refusal = evidence::tell_throttle(permit, caller, &report);
         }
         self.charge.settle(caller, &self.targets, report.failure);
@@ -282,7 +315,8 @@ impl Passage {
             self.charge = Charge::owed(caller, &self.targets, &failure);
         }
 
-        let (ready, next) = self.choose(caller, &statuses)?;
+        self.renew(caller);
+        let (ready, next) = self.choose(caller, &self.targets.statuses(caller))?;
         Ok(next.filter(|_| ready.is_empty()).map_or(Duration::ZERO, |next| next - caller.now))
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Progress {
     /// The schedule before the latest attempt was admitted.
     before: Schedule,
     standings: Vec<Standing>,
+    /// Whether it may go only to the endpoint of its latest attempt.
+    is_pinned: bool,
     /// The endpoint of the latest attempt.
     pub(super) latest: Option<usize>,
     /// The latest transient failure.
@@ -41,6 +43,7 @@ impl Progress {
             schedule,
             before: schedule,
             standings: vec![Standing::default(); endpoints],
+            is_pinned: false,
             latest: None,
             failure: None,
             is_passed_over: false,
@@ -61,6 +64,19 @@ impl Progress {
         let mut standings = self.standings.clone();
         targets.restrict(&mut standings, request, statuses);
         standings
+    }
+
+    /// Carries the standings over from one version of a list to the next.
+    pub(super) fn renew(&mut self, old: &Targets, new: &Targets) {
+        let find = |ids: &[u64], id| ids.iter().position(|&other| other == id);
+        let fresh = Standing { is_closed: self.is_pinned, ..Standing::default() };
+        let standings = new
+            .ids()
+            .iter()
+            .map(|&id| find(old.ids(), id).map_or(fresh, |index| self.standings[index]));
+        self.standings = standings.collect();
+        self.latest =
+            self.latest.map(|latest| find(new.ids(), old.ids()[latest]).unwrap_or(new.home));
     }
 
     pub(super) fn has_tried(&self, endpoint: usize) -> bool {
@@ -125,6 +141,7 @@ impl Progress {
 
     /// Closes every endpoint but that of the latest attempt.
     pub(super) fn pin(&mut self) {
+        self.is_pinned = true;
         for (index, standing) in self.standings.iter_mut().enumerate() {
             standing.is_closed |= index != self.latest.unwrap_or(0);
         }

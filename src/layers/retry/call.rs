@@ -4,7 +4,6 @@ use super::Ending;
 use crate::core::attempts::{Attempts, Cause, StopReason};
 use crate::core::failure::{Failure, Reach};
 use crate::core::{alarm, deadline::Deadline, schedule::Schedule, time::expiry};
-use crate::layers::endpoints::Endpoints;
 use crate::layers::gate::{Caller, FromHedge, Gate, Report};
 use crate::layers::policy::{Budget, Overrides, RetryPolicy, Settings};
 use crate::layers::request::Original;
@@ -110,7 +109,7 @@ impl Call {
         let is_needed = || {
             shared.throttle.is_some()
                 || ((values.routes.iter().any(Routes::has_models)
-                    || shared.lists.iter().any(Endpoints::has_models))
+                    || shared.lists.iter().any(|list| list.current().has_models()))
                     && self.request.task().is_some())
         };
         (self.request.body.is_stream() && is_needed())
@@ -197,6 +196,13 @@ impl Call {
         std::task::ready!(self.gate.poll_admit(cx, caller))?;
         let is_replayable = self.sent == 0 || self.request.body.can_replay();
         Poll::Ready(if is_replayable { Ok(()) } else { Err(StopReason::BodyNotReplayable) })
+    }
+
+    /// Says whether the admitted attempt may still be sent.
+    #[inline]
+    pub(super) fn confirm(&mut self) -> bool {
+        let now = self.now();
+        self.gate.confirm(&self.request, now)
     }
 
     /// The request of the attempt that has been admitted, which is counted.

@@ -86,7 +86,7 @@ where
                 StateProj::Ready => {
                     let permit = self.call.gate.permit();
                     match ready!(watched(permit, cx, |cx| self.service.poll_ready(cx))) {
-                        Ok(()) if !self.call.gate.confirm(self.call.now()) => Ok(State::Admit),
+                        Ok(()) if !self.call.confirm() => Ok(State::Admit),
                         Ok(()) => self.send(),
                         // A service that fails to get ready may not be used again.
                         Err(error) => {

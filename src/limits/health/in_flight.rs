@@ -1,7 +1,7 @@
 //! One attempt at one endpoint, from its admission until its response body ends.
 
 use super::breaker::{Breaker, Ejection, Fault};
-use super::{Accounts, Health};
+use super::{Accounts, Health, Place};
 use crate::core::{attempts::Cause, error::ErrorKind, sync::lock};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 pub(crate) struct InFlight {
     health: Arc<Health>,
-    index: usize,
+    place: Place,
     probe: Option<Probe>,
 }
 
@@ -68,16 +68,16 @@ pub(crate) struct Lesson {
 
 impl InFlight {
     /// Counts an attempt in an endpoint's load.
-    pub(crate) fn begin(health: &Arc<Health>, index: usize) -> Self {
-        lock(&health.state).servers[index].load.in_flight += 1;
-        Self { health: health.clone(), index, probe: None }
+    pub(crate) fn begin(health: &Arc<Health>, place: Place) -> Self {
+        lock(&health.state).server(place.1).load.in_flight += 1;
+        Self { health: health.clone(), place, probe: None }
     }
 
     /// Counts a call as having passed the other endpoints by.
-    pub(crate) fn pass_others(&self, accounts: Accounts<'_>) {
+    pub(crate) fn pass_others(&self, ids: &[u64], accounts: Accounts<'_>) {
         let state = &mut *lock(&self.health.state);
-        for other in (0..state.servers.len()).filter(|&other| other != self.index) {
-            state.servers[other].breaker.pass();
+        for other in ids.iter().copied().enumerate().filter(|other| other.1 != self.place.1) {
+            state.server(other.1).breaker.pass();
             if let Some((_, account)) = state.account(other, accounts) {
                 account.pass();
             }
@@ -87,19 +87,19 @@ impl InFlight {
     /// Counts an attempt as the probe of an endpoint, unless another call has been quicker.
     pub(crate) fn probe(
         health: &Arc<Health>,
-        index: usize,
+        place: Place,
         seen: &Ejection,
         accounts: Accounts<'_>,
         now: Instant,
     ) -> Option<Self> {
         let state = &mut *lock(&health.state);
         let mut account = None;
-        if !state.servers[index].breaker.begin_probe(seen, now) {
-            let (id, breaker) = state.account(index, accounts)?;
+        if !state.server(place.1).breaker.begin_probe(seen, now) {
+            let (id, breaker) = state.account(place, accounts)?;
             account = Some(breaker.begin_probe(seen, now).then_some(id)?);
         }
-        state.servers[index].load.in_flight += 1;
-        Some(Self { health: health.clone(), index, probe: Some(Probe { began: now, account }) })
+        state.server(place.1).load.in_flight += 1;
+        Some(Self { health: health.clone(), place, probe: Some(Probe { began: now, account }) })
     }
 
     pub(crate) fn is_probe(&self) -> bool {
@@ -131,9 +131,9 @@ impl InFlight {
             Evidence::Account(fault) => {
                 let state = &mut *lock(&self.health.state);
                 state.has_answered = true;
-                state.servers[self.index].breaker.turned_away();
+                state.server(self.place.1).breaker.turned_away();
                 let Some(fault) = fault else { return Lesson::default() };
-                let id = state.accounts.id((self.index, accounts(self.index)));
+                let id = state.accounts.id((self.place.1, accounts(self.place.0)));
                 let lesson = failed(state.accounts.entry(id, Breaker::default), fault, history);
                 Lesson { failed_alone: false, ..lesson }
             }
@@ -147,7 +147,7 @@ impl InFlight {
     fn record(&self, failed: bool, took: Option<Duration>, now: Instant) {
         let state = &mut *lock(&self.health.state);
         let fastest = state.fastest();
-        state.servers[self.index].load.record(failed, took, fastest, now);
+        state.server(self.place.1).load.record(failed, took, fastest, now);
     }
 
     fn answered(
@@ -159,9 +159,9 @@ impl InFlight {
     ) -> Lesson {
         let state = &mut *lock(&self.health.state);
         state.has_answered = true;
-        let mut is_restored = state.servers[self.index].breaker.answered(sent, is_whole);
+        let mut is_restored = state.server(self.place.1).breaker.answered(sent, is_whole);
         if let Some((id, account)) =
-            accounts.and_then(|accounts| state.account(self.index, accounts))
+            accounts.and_then(|accounts| state.account(self.place, accounts))
         {
             is_restored |= account.answered(sent, true);
             if account.is_clear(now) {
@@ -174,7 +174,7 @@ impl InFlight {
     fn server_failed(&self, fault: Fault, history: History) -> Lesson {
         let mut state = lock(&self.health.state);
         state.has_answered |= !matches!(fault.failure.cause, Cause::Error(_));
-        let server = &mut state.servers[self.index];
+        let server = state.server(self.place.1);
         // A caller that allowed less time than the server usually needs has shown nothing.
         if server.load.latency > Some(fault.patience.as_secs_f64()) && !fault.is_in_body {
             return Lesson::default();
@@ -211,11 +211,11 @@ fn failed(breaker: &mut Breaker, fault: Fault, history: History) -> Lesson {
 impl Drop for InFlight {
     fn drop(&mut self) {
         let mut state = lock(&self.health.state);
-        state.servers[self.index].load.in_flight -= 1;
+        state.server(self.place.1).load.in_flight -= 1;
         let Some(Probe { began, account }) = self.probe else { return };
         let breaker = match account {
             Some(id) => state.accounts.get(id),
-            None => Some(&mut state.servers[self.index].breaker),
+            None => Some(&mut state.server(self.place.1).breaker),
         };
         if let Some(breaker) = breaker {
             breaker.end_probe(began, Instant::now());

@@ -8,7 +8,7 @@ use crate::core::failure::{Failure, Reach};
 /// second, `b` a cut body and `h` a failure with a hint. `.` is a whole success, `,` one whose body is
 /// to come, and `_` ten idle seconds. A digit is the rejection of that account.
 fn play(events: &str, patience: u64) -> &'static str {
-    let (health, mut now) = (Groups::default().get((), 1), Instant::now());
+    let (health, mut now) = (Groups::default().get(()), Instant::now());
     for event in events.chars() {
         let (sent, second) = (now, Duration::from_secs(1));
         now += second * if event == '_' { 10 } else { 1 };
@@ -28,9 +28,9 @@ fn play(events: &str, patience: u64) -> &'static str {
         };
         let history = History { has_failed_alone: event == 'a', ..History::default() };
         let account = event.to_digit(10).unwrap_or(1).into();
-        InFlight::begin(&health, 0).report(evidence, history, &|_| account, now);
+        InFlight::begin(&health, (0, 0)).report(evidence, history, &|_| account, now);
     }
-    match health.statuses(&|_| 1, Duration::from_secs(patience), now)[0].condition {
+    match health.statuses(&[0], &|_| 1, Duration::from_secs(patience), now)[0].condition {
         Condition::Healthy => "healthy",
         Condition::Cooldown(_) => "cooldown",
         Condition::Ejected(Ejection { is_down: false, .. }) => "ejected",
@@ -65,20 +65,20 @@ fn a_condition_rests_only_on_evidence_that_is_about_the_call() {
 
 #[test]
 fn a_probe_goes_to_one_call_and_load_lasts_as_long_as_its_attempt() {
-    let (health, now) = (Groups::default().get((), 1), Instant::now());
+    let (health, now) = (Groups::default().get(()), Instant::now());
     let failure = Failure::new(Cause::Grpc(14), true, Reach::MayHaveRun);
     let fault = Fault { failure, sent: now, at: now, patience: Duration::MAX, is_in_body: false };
     for _ in 0..5 {
-        InFlight::begin(&health, 0).report(
+        InFlight::begin(&health, (0, 0)).report(
             Evidence::Server(fault),
             History::default(),
             &|_| 0,
             now,
         );
     }
-    let status = || health.statuses(&|_| 0, Duration::ZERO, now)[0];
+    let status = || health.statuses(&[0], &|_| 0, Duration::ZERO, now)[0];
     let (idle, later) = (status(), now + Duration::from_secs(1));
-    let probe = || InFlight::probe(&health, 0, &idle.ejection().unwrap(), &|_| 0, later);
+    let probe = || InFlight::probe(&health, (0, 0), &idle.ejection().unwrap(), &|_| 0, later);
     let first = probe().unwrap();
     assert!(probe().is_none() && status().ejection().unwrap().is_probing);
     assert_eq!(status().cost, 2.0 * idle.cost);

@@ -107,6 +107,8 @@ impl Patience {
 pub(crate) struct Demand {
     /// A digest of the account that it is made for.
     pub(super) account: u64,
+    /// A digest of the caller's own credentials, by which calls take turns. An endpoint's key may replace them.
+    pub(super) tenant: u64,
     pub(super) cost: Cost,
     /// Whether the user has stated the cost, so that it is no estimate.
     pub(super) is_stated: bool,
@@ -121,6 +123,7 @@ impl Demand {
     pub(crate) fn new(input_tokens: f64, output_tokens: f64, priority: Priority) -> Self {
         Self {
             account: 0,
+            tenant: 0,
             cost: Cost { requests: 1.0, input_tokens, output_tokens },
             is_stated: false,
             priority,
@@ -139,6 +142,10 @@ impl Demand {
         let is_suspect = refusals >= COUNTED_REFUSALS;
         let place = if is_suspect { NEXT_PLACE.fetch_add(1, Relaxed) } else { self.place };
         Self { refusals, place, ..self }
+    }
+
+    pub(crate) fn of_tenant(self, tenant: u64) -> Self {
+        Self { tenant, ..self }
     }
 
     pub(crate) fn of_account(self, account: u64) -> Self {

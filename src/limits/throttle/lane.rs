@@ -4,7 +4,7 @@ use super::account::{Answer, RefusalCause};
 use super::allowance::Config;
 use super::announced::Reading;
 use super::configured::MAX_DELAY;
-use super::demand::{Demand, Patience};
+use super::demand::{Demand, Patience, Priority};
 use super::race::Race;
 use super::snapshot::{self, Outline};
 use super::state::State;
@@ -15,26 +15,66 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub(super) struct Lane {
+pub(crate) struct Lane {
     pub(super) key: String,
     /// What events and metrics call it. Unlike the key, it is never a secret.
     pub(super) label: String,
     pub(super) state: Mutex<State>,
     /// Wakes the lane's tasks.
     pub(super) changed: Notify,
+    #[cfg(feature = "metrics")]
+    pub(super) gauges: super::gauges::Gauges,
     #[cfg(feature = "redis")]
     pub(super) shared: Option<super::redis::Shared>,
+}
+
+/// Counts a call that is waiting out an outage among a lane's waiters, until it is dropped.
+pub(crate) struct Parked(Arc<Lane>, Priority);
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        lock(&self.0.state).parked[self.1 as usize] -= 1;
+    }
 }
 
 impl Lane {
     pub(super) fn new(key: &str, label: String, config: &Config) -> Self {
         Self {
             key: key.chars().take(256).collect(),
+            #[cfg(feature = "metrics")]
+            gauges: super::gauges::Gauges::new(&label),
             label,
             state: Mutex::new(State::new(config, 0.0)),
             changed: Notify::new(),
             #[cfg(feature = "redis")]
             shared: None,
+        }
+    }
+
+    pub(crate) fn park(self: Arc<Self>, demand: &Demand) -> Parked {
+        lock(&self.state).parked[demand.priority as usize] += 1;
+        Parked(self, demand.priority)
+    }
+
+    /// Takes on new limits. Its waiters must queue again if accounts are `joining` in one lane.
+    pub(super) fn reconfigure(&self, config: &Config, joining: bool) {
+        let mut state = lock(&self.state);
+        state.allowance.reconfigure(config, self.is_shared());
+        if joining {
+            for entry in std::mem::take(&mut state.calls.queue).entries() {
+                entry.set(Status::Displaced);
+            }
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// Brings the lane's gauges up to date.
+    pub(super) fn record_gauges(&self) {
+        #[cfg(feature = "metrics")]
+        {
+            // A recorder is the user's code, so it runs outside the lock.
+            let snapshot = snapshot::take(self, &lock(&self.state), None);
+            self.gauges.record(&snapshot);
         }
     }
 
@@ -45,7 +85,7 @@ impl Lane {
         false
     }
 
-    pub(super) fn enter(
+    pub(crate) fn enter(
         self: Arc<Self>,
         demand: Demand,
         patience: Patience,
@@ -172,9 +212,14 @@ impl Lane {
             state.turn_away_hopeless(demand.account, now);
             snapshot::take(self, &state, Some(demand.account))
         });
+        // While there is a task, it keeps the gauges up to date.
+        let has_task = !state.tasks.is_empty();
         drop(state);
         if let Some(change) = change {
             snapshot::log_change(&self.label, &change);
+            if !has_task {
+                self.record_gauges();
+            }
         }
         if cause.is_some() || has_changed || !answer.readings.is_empty() {
             self.report(demand.account, has_changed && (cause.is_some() || dispatch.is_test));

@@ -10,6 +10,8 @@ mod announced;
 mod claims;
 mod configured;
 mod demand;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod lane;
 mod pace;
 mod plan;
@@ -26,6 +28,7 @@ pub(crate) use account::RefusalCause;
 pub(crate) use announced::{Reading, Reset};
 pub(crate) use demand::{Demand, Patience, Unit};
 pub use demand::{Priority, TokenCost};
+pub(crate) use lane::{Lane, Parked};
 pub(crate) use race::Race;
 pub use snapshot::{Limit, LimitSource, ThrottleSnapshot};
 pub(crate) use ticket::{Admission, Ticket, watched};
@@ -34,7 +37,6 @@ use crate::core::{sync::lock, time::FOREVER};
 use crate::limits::table::Table;
 use allowance::Config;
 use configured::Quantity;
-use lane::Lane;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -68,10 +70,17 @@ const HORIZON: f64 = 0.1;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Throttle {
-    config: Arc<Config>,
+    live: Arc<Mutex<Live>>,
     #[cfg(feature = "redis")]
     store: Option<Arc<redis::Store>>,
-    lanes: Arc<Mutex<Table<Arc<Lane>, MAX_KEYS>>>,
+}
+
+#[derive(Default)]
+struct Live {
+    config: Config,
+    /// Whether a key's accounts have one lane, as they do once they have shared a configured limit.
+    is_joined: bool,
+    lanes: Table<Arc<Lane>, MAX_KEYS>,
 }
 
 impl Throttle {
@@ -169,9 +178,23 @@ impl Throttle {
         Self { store: Some(Arc::new(redis::Store::new(name, connect))), ..self.edit(|_| {}) }
     }
 
+    /// Changes this throttle and all of its clones to have the limits of `new`.
+    ///
+    /// What has been spent stays spent, and calls that are waiting go by the new limits. It keeps its own Redis
+    /// server, if it has one.
+    pub fn replace(&self, new: Self) {
+        let config = lock(&new.live).config.clone();
+        let live = &mut *lock(&self.live);
+        let joins = config.has_limits() && !std::mem::replace(&mut live.is_joined, true);
+        for lane in live.lanes.values() {
+            lane.reconfigure(&config, joins);
+        }
+        live.config = config;
+    }
+
     /// Returns the current limits and queue lengths of each key that has been used.
     pub fn snapshot(&self) -> Vec<ThrottleSnapshot> {
-        let lanes = Vec::from_iter(lock(&self.lanes).values().cloned());
+        let lanes = Vec::from_iter(lock(&self.live).lanes.values().cloned());
         lanes.iter().map(|lane| snapshot::take(lane, &lock(&lane.state), None)).collect()
     }
 
@@ -192,43 +215,48 @@ impl Throttle {
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Config)) -> Self {
-        change(Arc::make_mut(&mut self.config));
-        self.lanes = Arc::default();
+        let mut config = lock(&self.live).config.clone();
+        change(&mut config);
+        self.live = Arc::new(Mutex::new(Live {
+            is_joined: config.has_limits(),
+            config,
+            ..Live::default()
+        }));
         self
     }
 
-    /// Joins the queue for `key`. `label` names it in events, and must hold no secret.
-    pub(crate) fn enter(
+    /// The lane of an account under `key`. `label` names it in events, and must hold no secret.
+    pub(crate) fn lane(
         &self,
         key: &str,
+        account: u64,
         label: impl FnOnce() -> String,
-        demand: Demand,
-        patience: Patience,
-        race: Option<Arc<Race>>,
         now: Instant,
-    ) -> Ticket {
-        // Accounts need one queue only if they share a configured limit.
-        let account = if self.config.has_limits() { 0 } else { demand.account };
-        let mut lanes = lock(&self.lanes);
-        let id = lanes.id((key, account));
-        let lane = lanes.get(id).cloned().unwrap_or_else(|| {
-            lanes.forget_stale(|lane| {
-                let state = lock(&lane.state);
-                Arc::strong_count(lane) == 1 && state.allowance.is_stale(state.time(now))
-            });
-            let lane = Lane::new(key, label(), &self.config);
-            #[cfg(feature = "redis")]
-            let lane = redis::share(lane, self.store.as_ref(), (key, account));
-            lanes.entry(id, || Arc::new(lane)).clone()
+    ) -> Arc<Lane> {
+        let mut live = lock(&self.live);
+        let account = if live.is_joined { 0 } else { account };
+        let id = live.lanes.id((key, account));
+        if let Some(lane) = live.lanes.get(id) {
+            return lane.clone();
+        }
+        let forgotten = live.lanes.make_room(|lane| {
+            let state = lock(&lane.state);
+            Arc::strong_count(lane) == 1 && state.allowance.is_stale(state.time(now))
         });
-        drop(lanes);
-        lane.enter(demand, patience, race, now)
+        let lane = Lane::new(key, label(), &live.config);
+        #[cfg(feature = "redis")]
+        let lane = redis::share(lane, self.store.as_ref(), (key, account));
+        let lane = live.lanes.entry(id, || Arc::new(lane)).clone();
+        // A lane that is dropped calls the user's metrics recorder.
+        drop((live, forgotten));
+        lane
     }
 }
 
 impl fmt::Debug for Throttle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Throttle").field("config", &self.config).finish_non_exhaustive()
+        let config = lock(&self.live).config.clone();
+        f.debug_struct("Throttle").field("config", &config).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The calls that are waiting in one lane, and the order in which they go.
 //!
-//! Each account has a *line* for each priority. The lines of one priority take turns.
+//! Each tenant of an account has a *line* for each priority. The lines of one priority take turns.
 
 use super::demand::{Cost, Demand, Priority};
 use super::ticket::Entry;
@@ -9,10 +9,17 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    lines: BTreeMap<(Priority, u64), Line>,
-    /// The accounts, by priority and then by whose turn is next.
-    turns: BTreeMap<(Priority, u64), u64>,
+    lines: BTreeMap<Key, Line>,
+    /// The lines, by priority and then by whose turn is next.
+    turns: BTreeMap<(Priority, u64), Key>,
     last_turn: u64,
+}
+
+/// An account, a priority and a tenant.
+type Key = (u64, Priority, u64);
+
+fn key(demand: &Demand) -> Key {
+    (demand.account, demand.priority, demand.tenant)
 }
 
 #[derive(Default)]
@@ -21,7 +28,7 @@ pub(super) struct Line {
     waiters: BTreeMap<u64, Arc<Entry>>,
     cost: Cost,
     /// Whether it has grown too long for its calls' deadlines, since it was last empty.
-    is_overloaded: bool,
+    pub(super) is_overloaded: bool,
 }
 
 impl Line {
@@ -47,25 +54,25 @@ impl Queue {
         self.lines(priority).map(|(_, line)| line.waiters.len()).sum()
     }
 
-    /// The accounts that have calls of this priority and their lines, beginning with whose turn it is.
+    /// The lines of this priority and their accounts, beginning with whose turn it is.
     pub(super) fn lines(&self, priority: Priority) -> impl Iterator<Item = (u64, &Line)> {
-        let accounts = self.turns.range((priority, 0)..=(priority, u64::MAX));
-        accounts.map(move |(_, &account)| (account, &self.lines[&(priority, account)]))
+        let keys = self.turns.range((priority, 0)..=(priority, u64::MAX));
+        keys.map(|(_, key)| (key.0, &self.lines[key]))
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
         self.lines.values().flat_map(|line| line.waiters.values())
     }
 
-    /// The calls of one account, in the order in which they go, and whether each has to wait for those before it.
-    pub(super) fn of_account(&self, account: u64) -> impl Iterator<Item = (&Arc<Entry>, bool)> {
-        let lines = Priority::ALL.into_iter().filter_map(move |it| self.lines.get(&(it, account)));
-        lines.flat_map(|line| line.iter().map(|entry| (entry, !line.is_overloaded)))
+    /// The lines of one account.
+    pub(super) fn of_account(&self, account: u64) -> impl Iterator<Item = &Line> {
+        let keys = (account, Priority::Normal, 0)..=(account, Priority::Background, u64::MAX);
+        self.lines.range(keys).map(|(_, line)| line)
     }
 
-    /// What the calls of its own account that would go before `demand` cost.
+    /// What the calls of its own tenant that would go before `demand` cost.
     pub(super) fn ahead_of(&self, demand: &Demand) -> Cost {
-        let of_priority = |priority| match self.lines.get(&(priority, demand.account)) {
+        let of_priority = |priority| match self.lines.get(&key(&Demand { priority, ..*demand })) {
             Some(line) if priority < demand.priority => line.cost,
             // A retry keeps its place, which is near the front.
             Some(line) if priority == demand.priority && !line.is_overloaded => {
@@ -78,10 +85,10 @@ impl Queue {
     }
 
     pub(super) fn insert(&mut self, entry: &Arc<Entry>) {
-        let Demand { priority, account, place, cost, .. } = entry.demand;
-        let line = self.lines.entry((priority, account)).or_insert_with(|| {
+        let (Demand { priority, place, cost, .. }, key) = (entry.demand, key(&entry.demand));
+        let line = self.lines.entry(key).or_insert_with(|| {
             self.last_turn += 1;
-            self.turns.insert((priority, self.last_turn), account);
+            self.turns.insert((priority, self.last_turn), key);
             Line { turn: self.last_turn, ..Line::default() }
         });
         line.cost = line.cost.plus(cost);
@@ -90,8 +97,8 @@ impl Queue {
 
     /// Removes a call, and says whether it was there.
     pub(super) fn remove(&mut self, entry: &Arc<Entry>) -> bool {
-        let Demand { priority, account, place, cost, .. } = entry.demand;
-        let Some(line) = self.lines.get_mut(&(priority, account)) else { return false };
+        let (Demand { priority, place, cost, .. }, key) = (entry.demand, key(&entry.demand));
+        let Some(line) = self.lines.get_mut(&key) else { return false };
         if !line.waiters.get(&place).is_some_and(|waiting| Arc::ptr_eq(waiting, entry)) {
             return false;
         }
@@ -99,17 +106,17 @@ impl Queue {
         line.cost = line.cost.plus(cost.times(-1.0));
         if line.waiters.is_empty() {
             self.turns.remove(&(priority, line.turn));
-            self.lines.remove(&(priority, account));
+            self.lines.remove(&key);
         }
         true
     }
 
     /// Sends the line of `demand` to the back, because it has had its turn.
     pub(super) fn end_turn(&mut self, demand: &Demand) {
-        if let Some(line) = self.lines.get_mut(&(demand.priority, demand.account)) {
+        if let Some(line) = self.lines.get_mut(&key(demand)) {
             self.last_turn += 1;
             self.turns.remove(&(demand.priority, line.turn));
-            self.turns.insert((demand.priority, self.last_turn), demand.account);
+            self.turns.insert((demand.priority, self.last_turn), key(demand));
             line.turn = self.last_turn;
         }
     }
@@ -117,7 +124,7 @@ impl Queue {
     /// Takes note that a call has no time to wait. A deadline that is shorter than the others' says
     /// nothing about them.
     pub(super) fn note_too_late(&mut self, entry: &Entry) {
-        if let Some(line) = self.lines.get_mut(&(entry.demand.priority, entry.demand.account))
+        if let Some(line) = self.lines.get_mut(&key(&entry.demand))
             && let Some(oldest) = line.waiters.values().next()
         {
             let (oldest, own) = (oldest.patience.deadline, entry.patience.deadline);

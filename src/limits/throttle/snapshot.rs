@@ -1,4 +1,4 @@
-//! What a throttle shows of itself: snapshots, events and gauges.
+//! What a throttle shows of itself: snapshots and events.
 
 use super::account::Account;
 use super::demand::Priority;
@@ -21,9 +21,9 @@ pub struct ThrottleSnapshot {
     pub key: String,
     /// The limits that are in force.
     pub limits: Vec<Limit>,
-    /// The number of normal calls in the queue.
+    /// The number of normal calls that are in the queue, or are waiting out an outage.
     pub waiting: usize,
-    /// The number of background calls in the queue.
+    /// The same for background calls.
     pub waiting_in_background: usize,
     /// The number of calls that this process has in flight.
     pub in_flight: usize,
@@ -105,8 +105,8 @@ pub(super) fn take(lane: &Lane, state: &State, account: Option<u64>) -> Throttle
     ThrottleSnapshot {
         key: lane.key.clone(),
         limits: limits.collect(),
-        waiting: state.calls.queue.len(Priority::Normal),
-        waiting_in_background: state.calls.queue.len(Priority::Background),
+        waiting: state.calls.queue.len(Priority::Normal) + state.parked[0],
+        waiting_in_background: state.calls.queue.len(Priority::Background) + state.parked[1],
         in_flight: state.calls.in_flight.len(),
         cooldown: cooldowns.max().filter(|cooldown| !cooldown.is_zero()),
     }
@@ -126,38 +126,6 @@ impl Outline {
 pub(super) fn log_change(upstream: &str, snapshot: &ThrottleSnapshot) {
     let ThrottleSnapshot { limits, cooldown, .. } = snapshot;
     tracing::info!(upstream, ?limits, ?cooldown, "throttle changed");
-    record_gauges(upstream, snapshot);
-}
-
-#[cfg(not(feature = "metrics"))]
-pub(super) fn record_gauges(_: &str, _: &ThrottleSnapshot) {}
-
-#[cfg(feature = "metrics")]
-pub(super) fn record_gauges(upstream: &str, snapshot: &ThrottleSnapshot) {
-    use metrics::gauge;
-    let upstream = crate::core::label::bounded(upstream);
-    for (priority, waiting) in
-        [("normal", snapshot.waiting), ("background", snapshot.waiting_in_background)]
-    {
-        gauge!("backstop_throttle_waiting", "upstream" => upstream, "priority" => priority)
-            .set(waiting as f64);
-    }
-    gauge!("backstop_throttle_cooldown_seconds", "upstream" => upstream)
-        .set(snapshot.cooldown.unwrap_or_default());
-    for (source, name) in [
-        (LimitSource::Configured, "configured"),
-        (LimitSource::Announced, "announced"),
-        (LimitSource::Learnt, "learnt"),
-    ] {
-        for unit in ["requests", "tokens", "input_tokens", "output_tokens", "in_flight"] {
-            let limits =
-                snapshot.limits.iter().filter(|limit| (limit.source, limit.unit) == (source, unit));
-            let lowest = limits
-                .map(|limit| limit.amount / limit.period.map_or(1.0, |period| period.as_secs_f64()))
-                .reduce(f64::min);
-            gauge!("backstop_throttle_limit", "upstream" => upstream, "source" => name, "unit" => unit).set(lowest.unwrap_or(0.0));
-        }
-    }
 }
 
 impl fmt::Debug for ThrottleSnapshot {

@@ -25,6 +25,8 @@ pub(super) struct State {
     pub(super) arrivals: Vec<Arc<Entry>>,
     /// The accounts that only their first slow start held back, as of the latest plan.
     pub(super) in_slow_start: Vec<u64>,
+    /// The calls of each priority that are waiting out an outage, and so are not in the queue.
+    pub(super) parked: [usize; 2],
     last_number: u64,
     pub(super) swept: Instant,
     /// The runtimes that have a task for this lane.
@@ -58,6 +60,7 @@ impl State {
             must_agree: false,
             arrivals: Vec::new(),
             in_slow_start: Vec::new(),
+            parked: [0; 2],
             last_number: 0,
             swept: now,
             tasks: Vec::new(),
@@ -151,14 +154,17 @@ impl State {
 
     /// Turns away those of an account's waiters that cannot wait for their turns.
     pub(super) fn turn_away_hopeless(&mut self, account: u64, now: f64) {
-        let (mut ahead, mut hopeless) = (Cost::default(), Vec::new());
-        for (entry, is_in_order) in self.calls.queue.of_account(account) {
-            if !entry.race.as_deref().is_some_and(Race::is_won)
-                && self.is_hopeless(entry, ahead, now)
-            {
-                hopeless.push((entry.clone(), ahead));
-            } else if is_in_order {
-                ahead = ahead.plus(entry.demand.cost);
+        let mut hopeless = Vec::new();
+        for line in self.calls.queue.of_account(account) {
+            let mut ahead = Cost::default();
+            for entry in line.iter() {
+                if !entry.race.as_deref().is_some_and(Race::is_won)
+                    && self.is_hopeless(entry, ahead, now)
+                {
+                    hopeless.push((entry.clone(), ahead));
+                } else if !line.is_overloaded {
+                    ahead = ahead.plus(entry.demand.cost);
+                }
             }
         }
         for (entry, ahead) in hopeless {

@@ -4,7 +4,6 @@
 //! Each runtime that has a waiter runs one, because another runtime may stop being driven at any time.
 
 use super::lane::Lane;
-use super::snapshot;
 use crate::core::{alarm, sync::lock};
 use std::sync::Arc;
 use std::task::Wake;
@@ -74,11 +73,9 @@ impl Task {
             state.tasks.retain(|&task| Some(task) != runtime);
         }
         let next = state.instant(next).min(state.swept + SWEEP_INTERVAL);
-        if cfg!(feature = "metrics") && (sweeps || is_done) {
-            let gauges = snapshot::take(&self.lane, &state, None);
-            // A recorder is the user's code, so it runs outside the lock.
-            drop(state);
-            snapshot::record_gauges(&self.lane.label, &gauges);
+        drop(state);
+        if sweeps || is_done {
+            self.lane.record_gauges();
         }
         (!is_done).then(|| exchange_at.map_or(next, |at| at.min(next)))
     }

@@ -30,6 +30,8 @@ pub(super) enum Status {
     /// It could go to another lane, but this one has yet to find that it has no room.
     Arrived,
     Waiting,
+    /// The throttle has been changed, so that it belongs in another lane.
+    Displaced,
     /// It may be sent `at` that time. The `number` orders the calls in flight.
     Granted {
         at: Instant,
@@ -117,7 +119,7 @@ pub(crate) enum Admission {
     Granted,
     /// It cannot wait for its turn, which is about this far off.
     TurnedAway(Duration),
-    /// Its turn went by while nobody polled it, so it must queue again.
+    /// It must queue again, as when its turn went by while nobody polled it.
     Missed,
 }
 
@@ -152,6 +154,7 @@ impl Ticket {
                 self.lane.give_up(&self.entry);
                 self.poll_admit(cx, now)
             }
+            Status::Displaced => Poll::Ready(Admission::Missed),
             Status::TurnedAway(wait) => Poll::Ready(Admission::TurnedAway(wait)),
             Status::Granted { at, .. } if now > at + POLL_GRACE => Poll::Ready(Admission::Missed),
             // The task may have granted it since the caller read the clock.

@@ -29,7 +29,9 @@ impl Drop for Unfinished {
     fn drop(&mut self) {
         let reason = self.error.map_or(StopReason::Success.label(), |_| "body_failed");
         observe::ended(&self.upstream, reason);
-        let Some(Permit { in_flight: Some(in_flight), sent, .. }) = &self.permit else { return };
+        let Some(Permit { in_flight: Some(in_flight), sent, name, .. }) = &self.permit else {
+            return;
+        };
         let (sent, now, cause) = (*sent, Instant::now(), self.error.map(Cause::Error));
         let evidence = match cause {
             None => Evidence::BodyEnded { sent },
@@ -49,6 +51,7 @@ impl Drop for Unfinished {
         // Neither kind of evidence is about an account.
         observe::health(
             &self.upstream,
+            name.as_deref(),
             in_flight.report(evidence, History::default(), &|_| 0, now),
             cause,
         );

@@ -59,6 +59,8 @@ impl Clock {
             has_retry: true,
             has_failover: true,
             probing: None,
+            is_prompt: false,
+            affinity: None,
             survives: &|_| true,
             outage: None,
         };

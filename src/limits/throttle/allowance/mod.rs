@@ -71,6 +71,26 @@ impl Allowance {
         }
     }
 
+    /// Takes on new limits. Each counts what the old one with its period has, or else the longest in its unit.
+    pub(super) fn reconfigure(&mut self, config: &Config, is_shared: bool) {
+        let carry = |old: &[Configured], of: Quantity| {
+            let same_unit = || old.iter().filter(|it| it.of.unit == of.unit);
+            let longest = || same_unit().max_by(|a, b| a.of.period.total_cmp(&b.of.period));
+            let mut limit = Configured::new(of);
+            if let Some(old) = same_unit().find(|it| it.of.period == of.period).or_else(longest) {
+                for &(expiry, amount) in &old.log {
+                    limit.add(amount, expiry + of.period - old.of.period);
+                }
+            }
+            limit
+        };
+        self.configured = config.limits.iter().map(|&of| carry(&self.configured, of)).collect();
+        if is_shared {
+            self.unreported = config.limits.iter().map(|&of| carry(&self.unreported, of)).collect();
+        }
+        (self.start, self.max_in_flight) = (config.start, config.max_in_flight);
+    }
+
     /// A copy that has only these accounts.
     #[cfg(feature = "redis")]
     pub(super) fn with_accounts(&mut self, ids: &[u64], now: f64) -> Self {

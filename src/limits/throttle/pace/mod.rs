@@ -256,11 +256,11 @@ impl Pace {
         self.limit(now, 0.0).rate.map(|_| (end - self.next_at) / self.interval(now) + 1.0)
     }
 
-    /// Goes on with one process's share of a pace that `processes` have had.
+    /// Goes on with a multiple of the rate, as when a process is left alone with its share or rejoins the others.
     #[cfg(feature = "redis")]
-    pub(super) fn divide(&mut self, processes: f64, now: f64) {
-        if let Some(rate) = self.limit(now, 0.0).rate.filter(|_| processes > 1.0) {
-            let start = Learnt { rate: Some(rate / processes), in_flight: None };
+    pub(super) fn scale(&mut self, factor: f64, now: f64) {
+        if let Some(rate) = self.limit(now, 0.0).rate.filter(|_| factor != 1.0) {
+            let start = Learnt { rate: Some(rate * factor), in_flight: None };
             *self = Self { cooldown_until: self.cooldown_until, ..Self::new(start, now) };
         }
     }

@@ -222,7 +222,7 @@ fn a_process_that_is_left_alone_keeps_its_share_and_the_cooldown() {
     for (processes, rate) in [(1.0, 100.0), (4.0, 25.0)] {
         let mut pace = Pace::new(Learnt { rate: Some(100.0), in_flight: None }, 10.0);
         pace.cool_down(Normal, 12.0);
-        pace.divide(processes, 10.0);
+        pace.scale(1.0 / processes, 10.0);
         assert_eq!((pace.limit(10.0, 0.0).rate, pace.cooldown_until), (Some(rate), [12.0; 2]));
     }
 }

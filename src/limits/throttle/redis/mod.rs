@@ -209,7 +209,8 @@ impl Session {
         }
         self.round_trip += (took.as_secs_f64().min(HORIZON) - self.round_trip) / 4.0;
         (self.processes, self.is_corrupt) = (reply.processes, false);
-        (state.must_agree, state.allowance.shares) = (true, 1.0);
+        state.must_agree = true;
+        state.share_with(1.0);
         self.in_flight += reply.granted;
         self.was_denied =
             reply.granted < asked.plan.grants.len() && reply.granted == 0 && asked.was_known;
@@ -220,16 +221,22 @@ impl Session {
     /// Keeps this process to its share of each limit.
     fn go_on_alone(&mut self, state: &mut State) {
         if std::mem::replace(&mut state.must_agree, false) {
-            let (now, shares) = (state.now(), self.processes.max(1) as f64);
-            state.allowance.shares = shares;
-            for account in state.allowance.accounts.values_mut() {
-                account.pace.divide(shares, now);
-            }
+            state.share_with(self.processes.max(1) as f64);
         }
     }
 }
 
 impl State {
+    /// Keeps to one of so many equal shares of each limit.
+    fn share_with(&mut self, shares: f64) {
+        let (now, earlier) = (self.now(), std::mem::replace(&mut self.allowance.shares, shares));
+        if earlier != shares {
+            for account in self.allowance.accounts.values_mut() {
+                account.pace.scale(earlier / shares, now);
+            }
+        }
+    }
+
     /// Sets the clock by the server's. What an account knows is dropped, unless the change is small.
     fn shift_clock(&mut self, skew: f64) {
         self.clock.1 += skew;

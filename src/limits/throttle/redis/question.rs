@@ -208,8 +208,9 @@ impl View {
 
     /// Keeps what a question that got no reply would have reported.
     pub(super) fn keep_unreported(&mut self, state: &mut State, asked: Asked) {
-        for (limit, earlier) in state.allowance.unreported.iter_mut().zip(asked.unreported) {
-            for (expiry, amount) in earlier.log {
+        for limit in &mut state.allowance.unreported {
+            let earlier = asked.unreported.iter().find(|it| counter(it) == counter(limit));
+            for &(expiry, amount) in earlier.into_iter().flat_map(|it| &it.log) {
                 limit.add(amount, expiry);
             }
         }
