@@ -112,7 +112,8 @@ fn no_harm(config: Config, load: Load, seed: u64, factor: f64, extra: f64) {
         "seed {seed}: {time:.0} s, and {allowed:.0} s with no throttle, which lost {}",
         lost(&unthrottled)
     );
-    let chance = (ours.calls.len() as f64 * config.noise.0.powi(20) * 2.0).round() as usize;
+    let expected = ours.calls.len() as f64 * config.noise.0.powi(20);
+    let chance = (expected + 4.0 * expected.sqrt()).round() as usize;
     // The throttle waits out a server that refuses everything. Without it, each worker loses a call or two.
     let (chance, comparable) =
         if config.noise.0 == 1.0 { (0, ours.calls.len() / 20) } else { (chance, chance) };
