@@ -1,8 +1,9 @@
 //! The servers that only `tests/real/run --large` installs.
 
-use crate::process::{Process, free_port, scratch};
-use crate::support::net::client;
+use crate::process::{Nginx, Process, free_port, scratch};
+use crate::support::net::{Server, client};
 use crate::support::*;
+use futures_util::future::join_all;
 use http::Request;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 use tower_backstop::integration::Grpc;
-use tower_backstop::{Attempts, Error, Overrides, VectorStore, preset};
+use tower_backstop::{Attempts, Endpoints, Error, Overrides, Preset, Routes, VectorStore, preset};
 
 #[tokio::test]
 #[ignore = "needs llama-server"]
@@ -93,4 +94,108 @@ async fn grpc_calls_ride_out_the_start_of_milvus() {
     drop(server);
     let down = tower_backstop::Deadline::after(secs(1)).scope(call("Query")).await.unwrap_err();
     assert!(down.code() == Code::Unavailable && Error::find(&down).unwrap().attempts().count() > 1);
+}
+
+/// The prompt tokens that servers have to read for six conversations, whose words are drawn from `seed`.
+async fn tokens_read(preset: Preset, url: &str, seed: u64) -> u64 {
+    let client = preset.service(client(false));
+    let converse = async |number: u64| {
+        let (mut rng, mut messages, mut read) =
+            (fastrand::Rng::with_seed(seed + number), Vec::new(), 0);
+        for _ in 0..20 {
+            let words = ["red", "cat", "runs", "over", "blue", "hill", "and", "sleeps"];
+            let text = Vec::from_iter((0..60).map(|_| rng.choice(words).unwrap())).join(" ");
+            messages.push(json!({ "role": "user", "content": text }));
+            let body = json!({ "messages": messages, "max_tokens": 4, "temperature": 0 });
+            let request =
+                Request::post(format!("{url}/v1/chat/completions")).body(body.to_string());
+            let reply = crate::support::text(client.request(request.unwrap()).await.unwrap()).await;
+            let reply: Value = serde_json::from_str(&reply.unwrap()).unwrap();
+            read += reply["timings"]["prompt_n"].as_u64().unwrap();
+            messages.push(reply["choices"][0]["message"].clone());
+            sleep(ms(rng.u64(..1000))).await;
+        }
+        read
+    };
+    join_all((0..6).map(converse)).await.into_iter().sum()
+}
+
+#[tokio::test]
+#[ignore = "needs llama-server and nginx"]
+async fn conversations_stay_with_their_caches() {
+    let (ports, mut servers) = ([(); 3].map(|()| free_port()), Vec::new());
+    let urls = ports.map(|port| format!("http://127.0.0.1:{port}"));
+    for (port, url) in ports.iter().zip(&urls) {
+        let arguments = format!(
+            "-m ../../smol.gguf --host 127.0.0.1 --port {port} --offline -c 8192 -np 4 -t 1"
+        );
+        servers.push(Process::spawn(
+            &scratch(&format!("llama-{}", servers.len())),
+            "llama/bin/llama-server",
+            &arguments,
+        ));
+        preset::local_llm()
+            .service(client(false))
+            .request(request(&format!("GET {url}/health")))
+            .await
+            .unwrap();
+    }
+    let upstream = ports.map(|port| format!("server 127.0.0.1:{port};")).concat();
+    let upstream = format!("upstream models {{ least_conn; {upstream} }}");
+    let location = "location / { proxy_pass http://models; proxy_read_timeout 600s; }";
+    let nginx = Nginx::with_upstream("least-conn", 1, "", location, &upstream).await;
+    let behind_nginx = tokens_read(preset::local_llm(), &nginx.url(""), 100).await;
+    let list = Endpoints::balanced(urls.iter().map(|url| endpoints::at(url)));
+    let ours = tokens_read(preset::local_llm().endpoints(list), &urls[0], 200).await;
+    println!("{ours} prompt tokens read, against {behind_nginx} behind nginx");
+    assert!(2 * ours <= behind_nginx);
+}
+
+#[tokio::test]
+#[ignore = "needs LiteLLM"]
+async fn a_batch_keeps_to_the_rate_limit_of_litellms_proxy() {
+    let reply = json!({
+        "id": "1", "object": "chat.completion", "created": 0, "model": "m",
+        "choices": [{ "index": 0, "finish_reason": "stop", "message": { "role": "assistant", "content": "hi" } }],
+        "usage": { "prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2 },
+    });
+    let model = Mock::new([status(200)
+        .header("content-type", "application/json")
+        .text(&reply.to_string())]);
+    let (upstream, folder, port) = (Server::mock(&model).await, scratch("litellm"), free_port());
+    let parameters = json!({ "model": "openai/m", "api_base": upstream.url("/v1"), "api_key": "none", "rpm": 30 });
+    let config = json!({
+        "model_list": [{ "model_name": "m", "litellm_params": parameters }],
+        "router_settings": { "routing_strategy": "usage-based-routing-v2", "enable_pre_call_checks": true, "num_retries": 0 },
+        "general_settings": { "master_key": "sk-test-only-0123456789" },
+    });
+    std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
+    let arguments = format!("--config config.yaml --host 127.0.0.1 --port {port}");
+    let _proxy = Process::spawn(&folder, "litellm/bin/litellm", &arguments).listening(port).await;
+
+    let client = preset::batch().routes(Routes::inference()).service(client(false));
+    let call = async |_| {
+        let body = json!({ "model": "m", "messages": [{ "role": "user", "content": "hi" }] });
+        let request = request(&format!("POST http://127.0.0.1:{port}/v1/chat/completions"))
+            .header("authorization", "Bearer sk-test-only-0123456789")
+            .header("content-type", "application/json");
+        let outcome = client.request(request.map(|_| body.to_string())).await;
+        assert_eq!(outcome.as_ref().unwrap().status(), 200);
+        attempts(&outcome).count()
+    };
+    let start = Instant::now();
+    let workers = (0..5).map(async |_| {
+        let mut requests = 0;
+        for number in 0..14 {
+            requests += call(number).await;
+        }
+        requests
+    });
+    let requests: u32 = join_all(workers).await.into_iter().sum();
+    println!("{requests} requests for 70 calls at 30 a minute, in {:.0?}", start.elapsed());
+    assert!(
+        model.count() == 70
+            && requests < 2 * 70
+            && (secs(55)..secs(240)).contains(&start.elapsed())
+    );
 }

@@ -46,6 +46,7 @@ impl Process {
             fs::File::options().create(true).append(true).open(folder.join("output.log")).unwrap();
         let mut command = Command::new(installed(program));
         command.args(arguments.split(' ')).current_dir(folder).env("ANONYMIZED_TELEMETRY", "False");
+        command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         Self(command.spawn().expect("tests/real/run installs it"))
     }
@@ -77,6 +78,17 @@ pub struct Nginx {
 impl Nginx {
     /// Serves its folder, which has the file `ok`. The zone `limit` allows `rate` requests a second.
     pub async fn start(name: &str, rate: u32, listen: &str, server: &str) -> Self {
+        Self::with_upstream(name, rate, listen, server, "").await
+    }
+
+    /// The same, with an `upstream` block.
+    pub async fn with_upstream(
+        name: &str,
+        rate: u32,
+        listen: &str,
+        server: &str,
+        upstream: &str,
+    ) -> Self {
         let (folder, port) = (scratch(name), free_port());
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 900; }}
@@ -85,6 +97,7 @@ impl Nginx {
                 client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
                 uwsgi_temp_path tmp; scgi_temp_path tmp;
                 limit_req_zone $server_port zone=limit:1m rate={rate}r/s; limit_req_status 429;
+                {upstream}
                 server {{
                     listen 127.0.0.1:{port} {listen}; root .;
                     location @later {{ add_header Retry-After 1 always; return 429; }}
