@@ -26,8 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     // A route that is accepted matches a path made from it.
     if let Ok(table) = std::panic::catch_unwind(|| Routes::new().with(Repeat::Read, [text])) {
         let (method, path) = text.trim().split_once(' ').unwrap();
-        let first_choices =
-            Vec::from_iter(path.trim_start().split('/').filter_map(|segment| segment.split('|').next()));
+        let first_choices = Vec::from_iter(
+            path.trim_start().split('/').filter_map(|segment| segment.split('|').next()),
+        );
         assert_eq!(
             table.get(&method.parse().unwrap(), &first_choices.join("/")),
             Some(Repeat::Read)
