@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// The longest that calls wait out the outage of a server that has never answered.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(300);
+/// A server that refuses every request for less than this may only be at the end of a minute's limit.
+const MIN_REFUSED_FOR: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum OnOutage {
@@ -67,6 +69,6 @@ pub(super) fn patience(rules: &Rules, deadline: Option<Instant>) -> Patience {
     Patience {
         deadline,
         max_hint: if obeys_max_hint { rules.max_hint } else { Duration::MAX },
-        outage: rules.outage_wait.max(FIRST_ANSWER_WAIT),
+        outage: rules.outage_wait.max(MIN_REFUSED_FOR),
     }
 }
