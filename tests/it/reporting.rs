@@ -203,6 +203,16 @@ async fn a_throttle_reports_its_changes_and_never_its_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn refusals_that_change_nothing_are_not_reported_as_changes() {
+    let mock =
+        Mock::new(Vec::from_iter((0..40).map(|n| status(if n % 4 == 0 { 429 } else { 200 }))));
+    let client = tower_backstop::preset::batch().service(mock);
+    let calls = futures_util::future::join_all((0..30).map(|_| client.request(get())));
+    let log = traced(async { drop(calls.await) }).await;
+    assert_eq!(log.matches("throttle changed").count(), 1, "{log}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hook_can_tell_which_request_is_retried() {
     let (sender, paths) = std::sync::mpsc::channel();
     let policy = exact().on_request_retry(move |request, attempt, _, _| {

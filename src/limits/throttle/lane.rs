@@ -200,9 +200,9 @@ impl Lane {
         let answer =
             Answer { demand, dispatch, at: now, readings, latency, lag, is_urgent, refusal };
         let account = state.allowance.accounts.get_mut(&demand.account)?;
-        let before = Outline::of(account);
+        let before = Outline::of(account, now);
         let cause = account.answered(&answer);
-        let has_changed = before != Outline::of(account);
+        let has_changed = before != Outline::of(account, now);
         if !state.tasks.is_empty()
             && (has_changed || cause.is_some() || !answer.readings.is_empty())
         {

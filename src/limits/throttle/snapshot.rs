@@ -114,12 +114,13 @@ pub(super) fn take(lane: &Lane, state: &State, account: Option<u64>) -> Throttle
 
 /// What has to differ for a change to be worth an event.
 #[derive(PartialEq)]
-pub(super) struct Outline(Learnt, [f64; 2], f64, f64);
+pub(super) struct Outline(Learnt, [f64; 5]);
 
 impl Outline {
-    pub(super) fn of(Account { pace, announced, claims, .. }: &Account) -> Self {
+    pub(super) fn of(Account { pace, announced, claims, .. }: &Account, now: f64) -> Self {
         let announced = announced.iter().map(|it| it.limit).sum();
-        Self(pace.limit, pace.cooldown_until, announced, claims.confirmed_until)
+        let [normal, background] = pace.cooldown_until.map(|until| until.max(now));
+        Self(pace.limit, [normal, background, pace.cut_at(), announced, claims.confirmed_until])
     }
 }
 

@@ -212,6 +212,11 @@ impl Pace {
         })
     }
 
+    /// When the current episode began, if there is one.
+    pub(super) fn cut_at(&self) -> f64 {
+        self.episode.map_or(f64::MIN, |episode| episode.cut_at)
+    }
+
     /// Whether a trial is running that has not shown a limit.
     pub(super) fn is_in_doubt(&self) -> bool {
         self.trials.is_running() && !self.trials.has_evidence()
