@@ -96,12 +96,14 @@ async fn grpc_calls_ride_out_the_start_of_milvus() {
     assert!(down.code() == Code::Unavailable && Error::find(&down).unwrap().attempts().count() > 1);
 }
 
-/// The prompt tokens that servers have to read for six conversations, whose words are drawn from `seed`.
-async fn tokens_read(preset: Preset, url: &str, seed: u64) -> u64 {
+/// The prompt tokens that servers have to read for six conversations, whose words are drawn from `seed`, and
+/// the tokens that those conversations come to.
+async fn tokens_read(preset: Preset, url: &str, seed: u64) -> (u64, u64) {
     let client = preset.service(client(false));
     let converse = async |number: u64| {
         let (mut rng, mut messages, mut read) =
             (fastrand::Rng::with_seed(seed + number), Vec::new(), 0);
+        let mut length = 0;
         for _ in 0..20 {
             let words = ["red", "cat", "runs", "over", "blue", "hill", "and", "sleeps"];
             let text = Vec::from_iter((0..60).map(|_| rng.choice(words).unwrap())).join(" ");
@@ -112,12 +114,16 @@ async fn tokens_read(preset: Preset, url: &str, seed: u64) -> u64 {
             let reply = crate::support::text(client.request(request.unwrap()).await.unwrap()).await;
             let reply: Value = serde_json::from_str(&reply.unwrap()).unwrap();
             read += reply["timings"]["prompt_n"].as_u64().unwrap();
+            length = reply["usage"]["prompt_tokens"].as_u64().unwrap();
             messages.push(reply["choices"][0]["message"].clone());
             sleep(ms(rng.u64(..1000))).await;
         }
-        read
+        (read, length)
     };
-    join_all((0..6).map(converse)).await.into_iter().sum()
+    join_all((0..6).map(converse))
+        .await
+        .into_iter()
+        .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
 }
 
 #[tokio::test]
@@ -144,11 +150,12 @@ async fn conversations_stay_with_their_caches() {
     let upstream = format!("upstream models {{ least_conn; {upstream} }}");
     let location = "location / { proxy_pass http://models; proxy_read_timeout 600s; }";
     let nginx = Nginx::with_upstream("least-conn", 1, "", location, &upstream).await;
-    let behind_nginx = tokens_read(preset::local_llm(), &nginx.url(""), 100).await;
+    let (behind_nginx, _) = tokens_read(preset::local_llm(), &nginx.url(""), 100).await;
     let list = Endpoints::balanced(urls.iter().map(|url| endpoints::at(url)));
-    let ours = tokens_read(preset::local_llm().endpoints(list), &urls[0], 200).await;
-    println!("{ours} prompt tokens read, against {behind_nginx} behind nginx");
-    assert!(2 * ours <= behind_nginx);
+    let (ours, length) = tokens_read(preset::local_llm().endpoints(list), &urls[0], 200).await;
+    println!("{ours} prompt tokens read, against {behind_nginx} behind nginx, of {length} in all");
+    // How often nginx happens on the right server depends on the machine's speed.
+    assert!(ours <= length + length / 20 && 3 * ours <= 2 * behind_nginx);
 }
 
 #[tokio::test]
@@ -193,9 +200,6 @@ async fn a_batch_keeps_to_the_rate_limit_of_litellms_proxy() {
     });
     let requests: u32 = join_all(workers).await.into_iter().sum();
     println!("{requests} requests for 70 calls at 30 a minute, in {:.0?}", start.elapsed());
-    assert!(
-        model.count() == 70
-            && requests < 2 * 70
-            && (secs(55)..secs(240)).contains(&start.elapsed())
-    );
+    assert_eq!(model.seen().iter().filter(|seen| seen.head.method == "POST").count(), 70);
+    assert!(requests < 2 * 70 && (secs(55)..secs(240)).contains(&start.elapsed()));
 }
