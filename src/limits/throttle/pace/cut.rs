@@ -96,9 +96,9 @@ impl Pace {
             }
             Some(last) => {
                 let cooldown = self.cut(&refusal, &last, &mut next, now);
-                self.trials.prove(
-                    self.limit.rate.unwrap_or(next.accepted).min(MAX_PROVEN * next.accepted),
-                );
+                // No process in a fleet sees a run of refusals, so its trials are long and must be rare.
+                let most = if refusal.lag > 0.0 { 1.0 } else { MAX_PROVEN } * next.accepted;
+                self.trials.prove(self.limit.rate.unwrap_or(next.accepted).min(most));
                 cooldown
             }
         };
